@@ -1,0 +1,1 @@
+"""From a portable ONNX file to a TensorRT engine."""

@@ -1,0 +1,72 @@
+"""The `foveal` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from foveal.errors import FovealError
+
+# Modules are named, not imported, so that a command loads only what it needs.
+COMMANDS = {
+    "export": ("foveal_export.cli", "turn a checkpoint into an ONNX file"),
+    "calibrate": ("foveal_calibration.cli.calibrate", "quantise an ONNX file to INT8"),
+    "build": ("foveal.cli.build", "build a TensorRT engine"),
+    "run": ("foveal.cli.run", "detect objects in cameras, videos and images"),
+    "eval": (
+        "foveal_calibration.cli.evaluate",
+        "compare the accuracy of checkpoints, ONNX files and engines",
+    ),
+    "inspect": ("foveal_export.inspect_cli", "say what a checkpoint, ONNX file or engine is"),
+}
+
+_PLATFORM = "one platform extra, such as cpu or cuda13"
+_EXTRA_OF_MODULE = {
+    "cuda": "the platform extra for this GPU, such as cuda13 or jetpack6",
+    "cv2": _PLATFORM,
+    "onnxruntime": _PLATFORM,
+    "safetensors": "the export extra",
+    "torch": "the export extra",
+    "torchvision": "the export extra",
+    "ultralytics": "the export extra",
+}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    handler = logging.StreamHandler()
+    log = logging.getLogger("foveal")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        return _dispatch(words)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except FovealError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _EXTRA_OF_MODULE:
+            raise
+        message = f"{package} is not installed. Install Foveal with {_EXTRA_OF_MODULE[package]}."
+    finally:
+        log.removeHandler(handler)
+    print(f"foveal: {message}", file=sys.stderr)
+    return 1
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="foveal", description="Take a trained detector to a camera.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words[:1] == [name]:
+            module = import_module(module_name)
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    return arguments.run(arguments) or 0

@@ -1,0 +1,1 @@
+"""The CPU path: the default with no GPU, and the oracle for the kernels."""

@@ -1,0 +1,58 @@
+"""Raw head outputs of one image to detections."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from foveal.arrays import Array
+from foveal.cpu.decode import find_candidates, sigmoid
+from foveal.cpu.nms import suppress
+from foveal.detections import Detections
+from foveal.geometry import Placement
+from foveal.spec import ModelSpec
+from foveal.thresholds import MAX_CANDIDATES, Thresholds, ranks_by_logit
+
+
+class Postprocessor:
+    def __init__(self, spec: ModelSpec, max_detections: int) -> None:
+        self._spec = spec
+        self._max_detections = max_detections
+        self._names = spec.names
+        self._class_ids = np.array([label.id if label else -1 for label in spec.labels], np.int32)
+        self._reported = np.flatnonzero(self._class_ids >= 0)
+
+    def __call__(
+        self, outputs: Mapping[str, Array], placement: Placement, thresholds: Thresholds
+    ) -> Detections:
+        """`outputs` holds one image's tensors, by name."""
+        selection = self._spec.selection
+        found = find_candidates(outputs, self._spec, self._reported, thresholds)
+        order = _best_first(found.ranks)
+        if selection.top_k and len(order) > selection.top_k[1]:
+            groups = found.levels if selection.top_k[0] == "level" else found.classes
+            order = order[_place_in_group(groups[order]) < selection.top_k[1]]
+        boxes = placement.clip(found.boxes[order]) if selection.clip_before_nms else found.boxes[order]
+        classes = None if thresholds.agnostic else found.classes[order]
+        kept = found.take(order[suppress(boxes, classes, thresholds.iou, self._max_detections)])
+        return Detections(
+            placement.to_frame(kept.boxes),
+            sigmoid(kept.ranks) if ranks_by_logit(self._spec) else kept.ranks,
+            self._class_ids[kept.classes],
+            self._names,
+            overflowed=len(found.ranks) > MAX_CANDIDATES,
+        )
+
+
+def _best_first(ranks: Array) -> Array:
+    if len(ranks) <= MAX_CANDIDATES:
+        return np.argsort(-ranks, kind="stable")
+    contenders = np.flatnonzero(ranks >= np.partition(ranks, -MAX_CANDIDATES)[-MAX_CANDIDATES])
+    return contenders[np.argsort(-ranks[contenders], kind="stable")[:MAX_CANDIDATES]]
+
+
+def _place_in_group(groups: Array) -> Array:
+    """For each entry, how many earlier ones are in its group."""
+    order = np.argsort(groups, kind="stable")
+    places = np.empty(len(groups), np.intp)
+    places[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return places

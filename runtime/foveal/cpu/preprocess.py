@@ -1,0 +1,57 @@
+"""Frame to network input, with OpenCV."""
+
+import cv2
+import numpy as np
+
+from foveal.arrays import Array, Floats
+from foveal.errors import FovealError
+from foveal.frames import Frame, yuv_to_bgr
+from foveal.geometry import Placement, place
+from foveal.spec import Input
+
+_TO_BGR = {"rgb": cv2.COLOR_RGB2BGR, "bgrx": cv2.COLOR_BGRA2BGR, "grey": cv2.COLOR_GRAY2BGR}
+
+
+def to_bgr(frame: Frame) -> Array:
+    """The frame as H x W x 3 BGR; its own pixels if that is what they are."""
+    planes = [plane for plane in frame.planes if isinstance(plane, np.ndarray)]
+    if not planes:
+        raise FovealError("This frame is in GPU memory, and the CPU path reads host memory. Copy it there.")
+    if frame.format == "bgr":
+        return planes[0]
+    if frame.format in _TO_BGR:
+        return cv2.cvtColor(planes[0], _TO_BGR[frame.format])
+    if frame.format == "nv12":
+        luma, chroma, rows_per_chroma_row = planes[0], planes[1], 2
+    else:
+        luma, chroma, rows_per_chroma_row = planes[0][..., 0], planes[0][..., 1], 1
+    pairs = chroma.reshape(len(chroma), -1, 2)
+    repeated = cv2.resize(pairs, None, fx=2, fy=rows_per_chroma_row, interpolation=cv2.INTER_NEAREST)
+    yuv = cv2.merge([luma, repeated[: frame.height, : frame.width]])
+    return cv2.transform(yuv, yuv_to_bgr(frame.matrix, frame.full_range))
+
+
+def fit_into(tensor: Floats, frame: Frame, target: Input) -> Placement:
+    """Resize, pad and normalise a frame into a 3 x H x W tensor."""
+    placement = place(frame.width, frame.height, target)
+    _, _, left, top, width, height = placement
+    pixels = to_bgr(frame)
+    if (width, height) != (frame.width, frame.height):
+        pixels = cv2.resize(
+            pixels.astype(np.float32) if target.resize == "float" else pixels, (width, height)
+        )
+    channels = cv2.split(pixels)[:: -1 if target.channels == "rgb" else 1]
+    constants = np.array([target.pad, target.mean, target.scale], np.float32).T
+    for plane, channel, (pad, mean, scale) in zip(tensor, channels, constants, strict=True):
+        rows = plane[top : top + height]
+        plane[:top] = plane[top + height :] = (pad - mean) * scale
+        rows[:, :left] = rows[:, left + width :] = (pad - mean) * scale
+        centred = np.subtract(channel, mean, dtype=np.float32) if mean else channel
+        np.multiply(centred, scale, out=rows[:, left : left + width], dtype=np.float32)
+    return placement
+
+
+def fit(frame: Frame, target: Input) -> tuple[Floats, Placement]:
+    """A new 3 x H x W network input, and where the frame lies in it."""
+    tensor = np.empty((3, target.height, target.width), np.float32)
+    return tensor, fit_into(tensor, frame, target)

@@ -1,0 +1,117 @@
+"""A picture and what its bytes mean."""
+
+from functools import cache
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from foveal.arrays import Floats
+from foveal.errors import FovealError
+from foveal.planes import DevicePlane, Plane, as_plane
+
+MAX_FRAME_SIDE = 32768
+
+PixelFormat = Literal["bgr", "rgb", "bgrx", "grey", "nv12", "yuyv"]
+Matrix = Literal["bt601", "bt709", "bt2020"]
+
+BYTES_PER_PIXEL: dict[PixelFormat, int] = {"bgr": 3, "rgb": 3, "bgrx": 4, "grey": 1, "nv12": 1, "yuyv": 2}
+_DEFAULT_FORMATS: dict[int, PixelFormat] = {1: "grey", 3: "bgr", 4: "bgrx"}
+_RED_AND_BLUE_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+
+
+class Frame:
+    """uint8 pixels from NumPy, or from anything with DLPack or `__cuda_array_interface__`. Never copied.
+
+    | format | shape |
+    | --- | --- |
+    | bgr, rgb | H x W x 3 |
+    | bgrx | H x W x 4 |
+    | grey | H x W |
+    | nv12 | 3H/2 x W; or H x W, with `chroma` as H/2 x W or H/2 x W/2 x 2 |
+    | yuyv | H x W x 2 |
+
+    With no format, an array means what it does in OpenCV: grey, BGR or BGRx. `matrix` and `full_range`
+    apply to nv12 and yuyv: webcams give limited-range bt601, and most HD video is limited-range bt709.
+    """
+
+    def __init__(
+        self,
+        pixels: Any,
+        format: PixelFormat | None = None,
+        *,
+        chroma: Any = None,
+        matrix: Matrix = "bt601",
+        full_range: bool = False,
+    ) -> None:
+        plane = as_plane(pixels)
+        self.format: PixelFormat = _checked_format(plane.shape, format)
+        if matrix not in _RED_AND_BLUE_LUMA:
+            raise FovealError(f"Unknown colour matrix {matrix!r}. Use one of {', '.join(get_args(Matrix))}.")
+        if chroma is not None and self.format != "nv12":
+            raise FovealError("Only an nv12 frame has a chroma plane. Pass format='nv12'.")
+        self.matrix: Matrix = matrix
+        self.full_range = full_range
+        self.planes: tuple[Plane, ...] = _nv12_planes(plane, chroma) if self.format == "nv12" else (plane,)
+        self.height: int = self.planes[0].shape[0]
+        self.width: int = self.planes[0].shape[1]
+        if not (0 < self.width <= MAX_FRAME_SIDE and 0 < self.height <= MAX_FRAME_SIDE):
+            raise FovealError(
+                f"The frame is {self.width}x{self.height}; each side must be 1 to {MAX_FRAME_SIDE} pixels."
+            )
+        if self.format == "yuyv" and self.width % 2:
+            raise FovealError(f"A yuyv frame must have an even width, not {self.width}.")
+
+    @property
+    def on_device(self) -> bool:
+        return isinstance(self.planes[0], DevicePlane)
+
+
+def as_frame(picture: Any) -> Frame:
+    return picture if isinstance(picture, Frame) else Frame(picture)
+
+
+@cache
+def yuv_to_bgr(matrix: Matrix, full_range: bool) -> Floats:
+    """The 3 x 4 affine map from (Y, U, V, 1) to (B, G, R)."""
+    red, blue = _RED_AND_BLUE_LUMA[matrix]
+    green = 1 - red - blue
+    u, v = 2 * (1 - blue), 2 * (1 - red)
+    linear = np.array([[1, u, 0], [1, -u * blue / green, -v * red / green], [1, 0, v]])
+    if not full_range:
+        linear *= (255 / 219, 255 / 224, 255 / 224)
+    black = np.array([0 if full_range else 16, 128, 128])
+    affine: Floats = np.column_stack([linear, -linear @ black]).astype(np.float32)
+    return affine
+
+
+def _checked_format(shape: tuple[int, ...], format: PixelFormat | None) -> PixelFormat:
+    depth = 1 if len(shape) == 2 else shape[2] if len(shape) == 3 else 0
+    if format is None:
+        if depth not in _DEFAULT_FORMATS:
+            raise FovealError(
+                f"A frame of shape {shape} is not H x W, H x W x 3 or H x W x 4. Put the channels last, "
+                "name the format with `Frame(pixels, format)`, or call `batch` for several frames."
+            )
+        return _DEFAULT_FORMATS[depth]
+    if format not in BYTES_PER_PIXEL:
+        raise FovealError(f"Unknown pixel format {format!r}. Use one of {', '.join(BYTES_PER_PIXEL)}.")
+    if depth != BYTES_PER_PIXEL[format]:
+        raise FovealError(f"A {format} frame must be H x W x {BYTES_PER_PIXEL[format]}, not {shape}.")
+    return format
+
+
+def _nv12_planes(plane: Plane, separate_chroma: Any) -> tuple[Plane, Plane]:
+    if separate_chroma is None:
+        height = plane.shape[0] * 2 // 3
+        luma, chroma = plane[:height], plane[height:]
+    else:
+        luma, chroma = plane, as_plane(separate_chroma)
+    rows, pairs = ((side + 1) // 2 for side in luma.shape[:2])
+    if chroma.shape not in ((rows, pairs * 2), (rows, pairs * 2, 1), (rows, pairs, 2)):
+        raise FovealError(
+            f"An nv12 frame with a luma plane of {luma.shape} needs a chroma plane of {(rows, pairs * 2)}, "
+            f"not {chroma.shape}. In one array it has 3H/2 rows."
+        )
+    if isinstance(luma, DevicePlane) != isinstance(chroma, DevicePlane):
+        raise FovealError("Both planes of an nv12 frame must be in host memory, or both in GPU memory.")
+    return luma, chroma

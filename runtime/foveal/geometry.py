@@ -1,0 +1,51 @@
+"""How a frame is fitted into the network's input. Every part of Foveal fits frames through here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.arrays import Floats
+from foveal.spec import Input
+
+
+class Placement(NamedTuple):
+    """The rectangle of the input that a frame is resized into."""
+
+    frame_width: int
+    frame_height: int
+    left: int
+    top: int
+    width: int
+    height: int
+
+    @property
+    def to_frame_scale(self) -> tuple[float, float]:
+        return self.frame_width / self.width, self.frame_height / self.height
+
+    def clip(self, boxes: Floats) -> Floats:
+        """Clip N x 4 corners in input pixels to the frame's rectangle."""
+        low = np.array([self.left, self.top] * 2, np.float32)
+        high = np.array([self.left + self.width, self.top + self.height] * 2, np.float32)
+        return np.minimum(np.maximum(boxes, low), high)
+
+    def to_frame(self, boxes: Floats) -> Floats:
+        """Map N x 4 corners from input pixels to frame pixels, clipped to the frame."""
+        corner = np.array([self.left, self.top] * 2, np.float32)
+        scale = np.array(self.to_frame_scale * 2, np.float32)
+        size = np.array([self.frame_width, self.frame_height] * 2, np.float32)
+        return np.minimum((self.clip(boxes) - corner) * scale, size)
+
+
+def place(frame_width: int, frame_height: int, target: Input) -> Placement:
+    if target.fit == "stretch":
+        return Placement(frame_width, frame_height, 0, 0, target.width, target.height)
+    scale = min(target.width / frame_width, target.height / frame_height)
+    if target.side_limits:
+        shorter, longer = sorted((frame_width, frame_height))
+        scale = min(scale, target.side_limits[0] / shorter, target.side_limits[1] / longer)
+    centred = target.fit == "letterbox"
+    width, height = (
+        max(1, round(side * scale) if centred else int(side * scale)) for side in (frame_width, frame_height)
+    )
+    left, top = ((target.width - width) // 2, (target.height - height) // 2) if centred else (0, 0)
+    return Placement(frame_width, frame_height, left, top, width, height)

@@ -1,0 +1,55 @@
+"""Reading and writing Foveal's ONNX files."""
+
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from foveal.errors import FovealError
+from foveal.files import StrPath, write_whole
+from foveal.spec import ModelSpec
+from foveal.spec_files import METADATA_KEY, spec_in_metadata, write_spec_beside
+
+
+def load_model(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
+    try:
+        model = onnx.load_model_from_string(Path(path).read_bytes())
+    except DecodeError as error:
+        raise FovealError(
+            f"{path} is not an ONNX file, or is cut short. Copy it again, or make one with `foveal export`."
+        ) from error
+    return model, spec_of(model, path)
+
+
+def spec_of(model: onnx.ModelProto, name: StrPath = "The model") -> ModelSpec:
+    """The model's spec, checked against its graph."""
+    spec = spec_in_metadata(metadata_of(model), name)
+    spec.check_tensors(
+        {
+            tensor.name: tuple(dim.dim_value for dim in tensor.type.tensor_type.shape.dim[1:])
+            for tensor in (*model.graph.input, *model.graph.output)
+        }
+    )
+    return spec
+
+
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def attach_spec(model: onnx.ModelProto, spec: ModelSpec) -> None:
+    """Store the spec in the model and put its digest in the input's name."""
+    old_name, new_name = model.graph.input[0].name, spec.input_name
+    model.graph.input[0].name = new_name
+    for node in model.graph.node:
+        node.input[:] = [new_name if name == old_name else name for name in node.input]
+    onnx.helper.set_model_props(model, {**metadata_of(model), METADATA_KEY: spec.to_json().decode()})
+
+
+def save_model(model: onnx.ModelProto, path: StrPath) -> None:
+    """Write one checked file, with its spec beside it."""
+    spec = spec_of(model)
+    content = model.SerializeToString()
+    onnx.checker.check_model(content, full_check=True)
+    write_whole(path, content)
+    write_spec_beside(path, spec)

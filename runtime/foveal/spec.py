@@ -1,0 +1,236 @@
+"""The contract between export and runtime: everything about a model that its graph does not say.
+
+Specs are stored in users' files. A new field needs a default that keeps the old meaning: defaults are
+left out of the JSON, so old specs keep their digests.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from foveal.errors import FovealError
+
+SPEC_VERSION = 1
+MAX_INPUT_SIDE = 8192
+MAX_BATCH = 256
+MAX_CLASSES = 65536
+MAX_SCORES = 2**31 - 1  # Anchors times classes; the kernels index them with 32 bits.
+
+Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
+Count = Annotated[int, Meta(ge=1, le=MAX_SCORES)]
+Index = Annotated[int, Meta(ge=0, le=MAX_SCORES)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Triple = tuple[float, float, float]
+
+
+class _Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Input(_Part, frozen=True):
+    """How a frame becomes the network's N x 3 x height x width input.
+
+    A value is `(pixel - mean) * scale`. Pixels and `pad` run from 0 to 255; triples are in `channels` order.
+    `letterbox` centres the frame and rounds its size; `top_left` pads right and bottom and rounds down.
+    `resize` is bilinear either way: `uint8` rounds as OpenCV does, `float` does not round.
+    `side_limits` caps the resized frame's shorter and longer side, as torchvision's transform does.
+    """
+
+    width: Side
+    height: Side
+    fit: Literal["letterbox", "top_left", "stretch"]
+    resize: Literal["uint8", "float"]
+    channels: Literal["rgb", "bgr"]
+    pad: Triple
+    mean: Triple
+    scale: Triple
+    side_limits: tuple[Count, Count] | None = None
+    max_batch: Annotated[int, Meta(ge=1, le=MAX_BATCH)] = 1
+
+
+class View(_Part, frozen=True):
+    """Where a level's values lie in one image's flattened output tensor.
+
+    Value `k` of an anchor is at `offset + anchor * anchor_step + k * value_step + cell * cell_step`.
+    Cells count row by row.
+    """
+
+    tensor: str
+    offset: Index
+    anchor_step: Index
+    value_step: Index
+    cell_step: Index
+
+    @classmethod
+    def of_channels(cls, tensor: str, *, cells: int, per_anchor: int, first: int = 0) -> "View":
+        """A convolution's output, with `per_anchor` channels for each anchor, from the `first` of them."""
+        return cls(tensor, first * cells, per_anchor * cells, cells, 1)
+
+
+class Distances(_Part, frozen=True, tag="distances"):
+    """Left, top, right and bottom distances from the cell's centre, in strides.
+
+    With more than one bin, each distance is the expectation of a softmax over `bins` values.
+    """
+
+    bins: Annotated[int, Meta(ge=1, le=256)]
+
+
+class GridOffsets(_Part, frozen=True, tag="grid_offsets"):
+    """x, y, width, height: the centre is `(cell + (f(t) - 0.5) * spread + 0.5) * stride`, where `f` is
+    `centre`, and the size is the anchor's times `exp(t)`, `t ** 2` or `(2 * sigmoid(t)) ** 2`."""
+
+    centre: Literal["sigmoid", "linear"]
+    size: Literal["exp", "square", "sigmoid_square"]
+    spread: Positive = 1.0
+
+
+class Deltas(_Part, frozen=True, tag="deltas"):
+    """x, y, width, height deltas from an anchor centred on `(cell + origin) * stride`.
+
+    Each is first divided by its weight; the size deltas are capped at `max_log_size`.
+    """
+
+    origin: float
+    weights: tuple[Positive, Positive, Positive, Positive]
+    max_log_size: float
+
+
+class Level(_Part, frozen=True):
+    """One grid of the head. `stride` is (x, y) and each anchor is (width, height), in input pixels."""
+
+    columns: Side
+    rows: Side
+    stride: tuple[Positive, Positive]
+    coding: Distances | GridOffsets | Deltas
+    boxes: View
+    scores: View
+    objectness: View | None = None
+    anchors: Annotated[tuple[tuple[Positive, Positive], ...], Meta(min_length=1, max_length=256)] = ((1, 1),)
+
+    @property
+    def cells(self) -> int:
+        return self.columns * self.rows
+
+    @property
+    def box_count(self) -> int:
+        return self.cells * len(self.anchors)
+
+    @property
+    def box_values(self) -> int:
+        return 4 * self.coding.bins if isinstance(self.coding, Distances) else 4
+
+
+class Selection(_Part, frozen=True):
+    """The family's own rules for choosing among candidates.
+
+    An `iou` of 1 means no NMS. `top_k` keeps that many candidates of each level or class before NMS.
+    """
+
+    iou: Annotated[float, Meta(ge=0, le=1)]
+    multi_label: bool
+    max_detections: Count
+    top_k: tuple[Literal["level", "class"], Count] | None = None
+    clip_before_nms: bool = False
+
+
+class Label(_Part, frozen=True):
+    """A class, with the id that the source model gives it."""
+
+    id: Index
+    name: str
+
+
+class ModelSpec(_Part, frozen=True):
+    """`labels` has one entry for each score of an anchor; `None` is never reported, as for a background.
+
+    `scoring` turns class values into scores. Where the levels have objectness, it multiplies them, after
+    a sigmoid unless `scoring` is linear. `family` is for people: the runtime never reads it.
+    """
+
+    version: int
+    family: str
+    input: Input
+    levels: Annotated[tuple[Level, ...], Meta(min_length=1, max_length=16)]
+    scoring: Literal["sigmoid", "softmax", "linear"]
+    selection: Selection
+    labels: Annotated[tuple[Label | None, ...], Meta(min_length=1, max_length=MAX_CLASSES)]
+
+    def __post_init__(self) -> None:
+        if self.box_count * len(self.labels) > MAX_SCORES:
+            raise FovealError(f"The model has over {MAX_SCORES:,} scores an image. Use a smaller input size.")
+        if len({level.objectness is None for level in self.levels}) > 1:
+            raise FovealError("The spec gives objectness for some levels only. Give it for all or none.")
+        if not 0 < len(self.names) == sum(label is not None for label in self.labels):
+            raise FovealError("The spec needs at least one label, and each label needs an id of its own.")
+
+    @property
+    def box_count(self) -> int:
+        return sum(level.box_count for level in self.levels)
+
+    @property
+    def has_objectness(self) -> bool:
+        return self.levels[0].objectness is not None
+
+    @property
+    def names(self) -> dict[int, str]:
+        return {label.id: label.name for label in self.labels if label}
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(dict.fromkeys(view.tensor for _, view, _ in self._views()))
+
+    @property
+    def input_name(self) -> str:
+        """The graph's input carries the spec's digest, because tensor names survive trtexec."""
+        return "images_" + hashlib.sha256(self.to_json()).hexdigest()[:16]
+
+    def _views(self) -> Iterator[tuple[Level, View, int]]:
+        for level in self.levels:
+            yield level, level.boxes, level.box_values
+            yield level, level.scores, len(self.labels)
+            if level.objectness:
+                yield level, level.objectness, 1
+
+    def check_tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Refuse a network whose tensors, given without their batch axis, are not the ones described."""
+        if shapes.get(self.input_name) != (3, self.input.height, self.input.width):
+            raise FovealError("The model's input does not match its spec. Export the model again.")
+        for level, view, values in self._views():
+            last = (
+                view.offset
+                + (len(level.anchors) - 1) * view.anchor_step
+                + (values - 1) * view.value_step
+                + (level.cells - 1) * view.cell_step
+            )
+            shape = shapes.get(view.tensor, (0,))
+            if min(shape, default=0) < 1 or not last < math.prod(shape) <= MAX_SCORES:
+                raise FovealError(
+                    f"The model's output {view.tensor!r} does not match its spec. Export the model again."
+                )
+
+    def to_json(self) -> bytes:
+        """Canonical JSON, checked against the limits that reading applies."""
+        checked = self.from_json(msgspec.json.encode(self))
+        return msgspec.json.encode(checked, order="sorted")
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "ModelSpec":
+        try:
+            version = msgspec.json.decode(text, type=_Versioned).version
+            if version != SPEC_VERSION:
+                raise FovealError(
+                    f"The model's spec has version {version}, and this Foveal reads {SPEC_VERSION}. "
+                    "Upgrade Foveal."
+                )
+            return msgspec.json.decode(text, type=cls)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise FovealError(f"The model's spec is not valid: {error}") from error
+
+
+class _Versioned(msgspec.Struct):
+    version: int

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real weights, images and video. A file missing from it fails the test that needs it."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the test data in ../shared")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["FOVEAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def exported(shared, tmp_path_factory):
+    """`exported("yolov8n.pt", "--size", "640")` runs `foveal export` on real weights, once a run."""
+    from foveal.cli import main
+
+    folder, made = tmp_path_factory.mktemp("exported"), {}
+
+    def export(name, *options):
+        if (name, options) not in made:
+            path = folder / f"{Path(name).stem}-{len(made)}.onnx"
+            assert main(["export", str(shared / "models" / name), *options, "-o", str(path)]) == 0
+            made[name, options] = path
+        return made[name, options]
+
+    return export
+
+
+@pytest.fixture(scope="session")
+def blob_model(tmp_path_factory):
+    """The path of `support.blobs.blob_detector()`, for batches of up to 4."""
+    from foveal.onnx_files import save_model
+    from support.blobs import blob_detector
+
+    path = tmp_path_factory.mktemp("blobs") / "blobs.onnx"
+    save_model(blob_detector(max_batch=4), path)
+    return path
