@@ -1,0 +1,65 @@
+"""What every source gives and does."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+
+from typing_extensions import Self
+
+from foveal.frames import Frame
+
+
+@dataclass(eq=False)
+class Capture:
+    """One upright frame of a source. Its pixels are its own, so it may be kept.
+
+    `time` is the Unix time at which a camera's frame arrived, the position in seconds of a video's frame,
+    or the Unix time at which an image file last changed. `arrived` is on the clock of `time.monotonic`.
+    """
+
+    pixels: Frame | Callable[[], Frame] = field(repr=False)
+    source: str
+    index: int
+    time: float
+    arrived: float = field(default_factory=time.monotonic)
+
+    @property
+    def frame(self) -> Frame:
+        """Converted on first use, so that a dropped frame costs only its decoding."""
+        pixels = self.pixels
+        if not isinstance(pixels, Frame):
+            self.pixels = pixels = pixels()
+        return pixels
+
+
+class Source(ABC):
+    """Iterates captures, once. `length` is their number if known, and `skipped` counts frames that are
+    lost inside the source. `description` names the format and decoder once a frame has come."""
+
+    live = False
+    length: int | None = None
+    skipped = 0
+    description = ""
+    _captures: Generator[Capture, None, None] | None = None
+
+    @abstractmethod
+    def _read(self) -> Generator[Capture, None, None]: ...
+
+    def __iter__(self) -> Iterator[Capture]:
+        if self._captures is None:
+            self._captures = self._read()
+        return self._captures
+
+    def interrupt(self) -> None:  # noqa: B027
+        """From any thread: ask a read that is waiting to give up."""
+
+    def close(self) -> None:
+        if self._captures is not None:
+            self._captures.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
