@@ -1,0 +1,1 @@
+"""Accuracy of models side by side, with or without labels."""

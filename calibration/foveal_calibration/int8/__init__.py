@@ -1,0 +1,1 @@
+"""Post-training quantisation: where Q/DQ goes, with which scales, and what stays in float."""

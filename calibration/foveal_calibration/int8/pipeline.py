@@ -1,0 +1,155 @@
+"""An FP32 file and some images in, an INT8 file out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+
+from foveal.build.half import is_half, is_quantised
+from foveal.errors import FovealError
+from foveal.files import StrPath, cache_folder, check_output, write_whole
+from foveal.onnx_files import load_model, save_model
+from foveal.spec import ModelSpec
+from foveal_calibration.int8.budget import choose_units
+from foveal_calibration.int8.graph import Graph
+from foveal_calibration.int8.judges import DriftJudge, Judge
+from foveal_calibration.int8.layers import Layer, find_layers
+from foveal_calibration.int8.parameters import Parameters, fit_weights, measure_scales
+from foveal_calibration.int8.placement import Unit, find_units
+from foveal_calibration.int8.qdq import Rewrite
+from foveal_calibration.int8.samples import Samples, collect_samples
+from foveal_calibration.int8.sensitivity import measure_harms
+from foveal_calibration.int8.trt_cache import calibration_cache
+from foveal_calibration.options import CalibrationOptions, Method
+from foveal_calibration.progress import progress
+from foveal_calibration.record import Calibration, LayerRecord
+
+# Multiply-adds for one pass, and the fewest and most images: a larger model gets fewer, to bound the time.
+_ALL_IMAGES = (4.8e12, 72, 300)
+_HARM_IMAGES = (1.2e11, 4, 16)
+
+
+def calibrate(
+    model: StrPath, images: StrPath, output: StrPath, options: CalibrationOptions | None = None
+) -> Calibration:
+    """Quantise the FP32 ONNX file `model` on a folder, a video or a camera, and write it to `output`.
+
+    Raises `FovealError`, and writes nothing, if the images are unusable or the budget cannot be met.
+    """
+    options = options or CalibrationOptions()
+    _check_outputs(
+        output, options.trt_cache, [model, images, options.val or images, options.labels or images]
+    )
+    source, spec = _load_fp32(model)
+    graph = Graph(source)
+    layers = find_layers(graph)
+    units = find_units(graph, layers)
+    work = sum(layer.multiply_adds for layer in layers)
+    shares = {unit: unit.multiply_adds / work for unit in units}
+    _check_share(sum(shares.values()), options.min_int8_share)
+    # Not the system's temporary folder, which is often held in memory.
+    with TemporaryDirectory(dir=cache_folder("calibration")) as scratch:
+        count = options.max_images or _affordable(work, *_ALL_IMAGES)
+        samples = collect_samples(images, spec.input, Path(scratch, "images"), count, options.seconds)
+        samples, judge = _hold_out(source, spec, samples, options, Path(scratch, "val"), count)
+        parameters = fit_parameters(graph, units, samples, options.method)
+
+        def quantise(chosen: Sequence[Unit]) -> onnx.ModelProto:
+            return Rewrite(graph, chosen, parameters).to_model()
+
+        chosen, harms, verdict = units, {}, None
+        if judge:
+            harms = measure_harms(graph, spec, units, parameters, samples, _affordable(work, *_HARM_IMAGES))
+            chosen, verdict = choose_units(
+                harms, shares, quantise, judge, max_loss=options.max_loss, min_share=options.min_int8_share
+            )
+        if options.trt_cache:
+            shown = progress(samples, "Writing the cache", len(samples))
+            write_whole(options.trt_cache, calibration_cache(graph, chosen, parameters.scales, shown))
+    record = Calibration(
+        options.method,
+        calibration_images=len(samples),
+        judging_images=judge.image_count if judge else 0,
+        judged_by=judge.kind if judge else None,
+        loss=verdict.loss if verdict else None,
+        score_shift=verdict.score_shift if verdict else None,
+        layers=_layer_records(layers, units, chosen, harms),
+    )
+    quantised = quantise(chosen)
+    record.attach_to(quantised)
+    save_model(quantised, output)
+    return record
+
+
+def fit_parameters(graph: Graph, units: Sequence[Unit], samples: Samples, method: Method) -> Parameters:
+    groups = [group for unit in units for group in unit.groups]
+    scales = measure_scales(graph, groups, progress(samples, "Measuring ranges", len(samples)), method)
+    shown = progress(samples, "Rounding weights", len(samples))
+    return Parameters(scales, fit_weights(graph, units, scales, shown, len(samples)))
+
+
+def _affordable(work: int, allowance: float, fewest: int, most: int) -> int:
+    return max(fewest, min(most, int(allowance / work)))
+
+
+def _check_outputs(output: StrPath, cache: StrPath | None, inputs: list[StrPath]) -> None:
+    check_output(output, inputs)
+    if cache:
+        check_output(cache, inputs)
+        if Path(cache).resolve() == Path(output).resolve():
+            raise FovealError(f"{cache} is named for both the model and the cache. Give each its own name.")
+
+
+def _load_fp32(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
+    model, spec = load_model(path)
+    if is_quantised(model):
+        raise FovealError(f"{path} is already quantised. Calibrate the FP32 file that it was made from.")
+    if is_half(model):
+        raise FovealError(f"{path} is FP16. Export it again with --precision fp32, and calibrate that.")
+    return model, spec
+
+
+def _check_share(share: float, least: float) -> None:
+    if share < least or not share:
+        raise FovealError(
+            f"Only {share:.1%} of this model's convolution work can run in INT8; the rest is in its last "
+            f"layers, in attention or in layers too narrow to gain. Build it in FP16"
+            + (", or lower --min-int8-share." if share else ".")
+        )
+
+
+def _hold_out(
+    model: onnx.ModelProto,
+    spec: ModelSpec,
+    samples: Samples,
+    options: CalibrationOptions,
+    scratch: Path,
+    count: int,
+) -> tuple[Samples, Judge | None]:
+    """The images to calibrate on, and a judge that has others."""
+    if math.isinf(options.max_loss):
+        return samples, None
+    if not options.val:
+        samples, held_out = samples.split()
+        return samples, DriftJudge(model, held_out)
+    return samples, DriftJudge(
+        model, collect_samples(options.val, spec.input, scratch, count, options.seconds)
+    )
+
+
+def _layer_records(
+    layers: Sequence[Layer], units: Sequence[Unit], chosen: Sequence[Unit], harms: Mapping[Unit, float]
+) -> list[LayerRecord]:
+    work = sum(layer.multiply_adds for layer in layers)
+    unit_of_first = {unit.layers[0]: unit for unit in units}
+    records = []
+    for layer in layers:
+        if layer.float_reason:
+            records.append(LayerRecord([layer.name], layer.multiply_adds / work, None, layer.float_reason))
+        elif unit := unit_of_first.get(layer):
+            names = [member.name for member in unit.layers]
+            reason = None if unit in chosen else "budget"
+            records.append(LayerRecord(names, unit.multiply_adds / work, harms.get(unit), reason))
+    return records

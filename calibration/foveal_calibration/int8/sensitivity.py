@@ -1,0 +1,72 @@
+"""The harm that each unit does when it alone is in INT8."""
+
+import heapq
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from foveal.spec import ModelSpec
+from foveal_calibration.int8.drift import Baseline, Drift
+from foveal_calibration.int8.graph import Graph, Piece, Tensors
+from foveal_calibration.int8.judges import FEWEST_OBJECTS, require_objects
+from foveal_calibration.int8.parameters import Parameters
+from foveal_calibration.int8.placement import Unit
+from foveal_calibration.int8.qdq import Rewrite
+from foveal_calibration.int8.samples import Samples
+from foveal_calibration.progress import progress
+
+_CHOICE = 3  # Images looked at for each one that is used.
+
+
+def measure_harms(
+    graph: Graph, spec: ModelSpec, units: Sequence[Unit], parameters: Parameters, samples: Samples, count: int
+) -> dict[Unit, float]:
+    """Estimated AP loss for each unit, from `count` of the samples.
+
+    The FP32 tensors that are live at a unit are carried along the graph, so that a unit costs only the
+    nodes that it affects, and memory holds only one cut through the graph for each image.
+    """
+    whole = Piece(graph, graph.blank_image(), graph.outputs)
+    live: list[Tensors] = [{graph.input: image} for image in _busiest(graph, spec, whole, samples, count)]
+    outputs = list(map(whole, live))
+    baselines = [Baseline(spec, found) for found in outputs]
+    first_readers = {
+        unit: next(index for index, node in enumerate(graph.nodes) if set(node.input) & set(unit.tensors))
+        for unit in units
+    }
+    harms = {}
+    for unit in progress(sorted(units, key=first_readers.__getitem__), "Measuring each layer"):
+        advance = Piece(graph, live[0], _live_at(graph, first_readers[unit]))
+        for index, tensors in enumerate(live):
+            live[index] = advance(tensors)
+        changed = graph.downstream(unit.tensors, lambda _: True)
+        rewrite = Rewrite(graph, [unit], parameters)
+        affected = [name for name in graph.outputs if name in changed]
+        run = Piece(graph, live[0], affected, rewrite.nodes, rewrite.constants)
+        harms[unit] = Drift.total(
+            baseline.compare(exact | run(tensors))
+            for baseline, exact, tensors in zip(baselines, outputs, live, strict=True)
+        ).ap_loss
+    return {unit: harms[unit] for unit in units}
+
+
+def _busiest(graph: Graph, spec: ModelSpec, whole: Piece, samples: Samples, count: int) -> Samples:
+    """Images with many objects say the most for the time spent. It looks further while it finds few."""
+    objects: dict[Path, float] = {}
+    for path in random.Random(0).sample(samples.paths, len(samples)):
+        (image,) = Samples([path])
+        objects[path] = Baseline(spec, whole({graph.input: image})).confident_objects
+        if len(objects) >= _CHOICE * count and sum(objects.values()) >= max(count, FEWEST_OBJECTS):
+            break
+    require_objects(sum(objects.values()), f"{len(samples)} calibration images")
+    return Samples(heapq.nlargest(count, objects, key=objects.__getitem__))
+
+
+def _live_at(graph: Graph, position: int) -> list[str]:
+    """What the nodes before `position` compute from the image, and later ones need."""
+    made = {graph.input}
+    for node in graph.nodes[:position]:
+        if not made.isdisjoint(node.input):
+            made.update(node.output)
+    needed = {name for node in graph.nodes[position:] for name in node.input}
+    return sorted(made & {*needed, *graph.outputs})
