@@ -1,0 +1,112 @@
+"""Proves that an exported model gives the source model's boxes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from msgspec.structs import replace
+
+from foveal.arrays import Array
+from foveal.cpu.decode import find_candidates, sigmoid
+from foveal.cpu.preprocess import fit
+from foveal.errors import FovealError
+from foveal.frames import Frame
+from foveal.networks.onnx_runtime import OnnxCpuNetwork
+from foveal.spec import ModelSpec
+from foveal.thresholds import Thresholds, ranks_by_logit
+from foveal_export.checkpoint import Checkpoint, Decoded
+
+_BOXES_PER_LEVEL = 50
+_PIXELS = 0.25
+# Relative, so that the faint scores of a picture with no objects in it count as much as confident ones.
+_SCORE_SHARE = 0.005
+_SCORE_FLOOR = 1e-7
+_LINEAR_SCORE_FLOOR = 1e-4  # A linear score near zero is the difference of larger values.
+_EVERY_ANCHOR = Thresholds(confidence=0, iou=1, multi_label=False, agnostic=False, objectness=0)
+
+
+def check_export(model: onnx.ModelProto, checkpoint: Checkpoint) -> int:
+    """Raise if the model differs from its source on a made-up picture; else say how many boxes agree.
+
+    Each level's best boxes are looked up among all of the source's, before suppression, so that neither
+    a threshold nor the order of near-ties decides anything.
+    """
+    network = OnnxCpuNetwork(model.SerializeToString())
+    spec = network.spec
+    picture = check_picture(spec.input.width, spec.input.height)
+    image, _ = fit(Frame(picture), replace(spec.input, fit="stretch"))
+    # Where batches are allowed, the picture comes second, to show that images do not mix.
+    images = np.stack([-image, image][-min(2, spec.input.max_batch) :])
+    try:
+        outputs = {name: tensor[-1] for name, tensor in network(images).items()}
+    except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise _differs(f"its graph fails on a batch of {len(images)}: {error}") from error
+    if not all(np.isfinite(tensor).all() for tensor in outputs.values()):
+        raise FovealError(
+            "The model's outputs are not finite, so its weights are broken. Nothing was written."
+        )
+    expected = checkpoint.reference(picture) if checkpoint.reference else _through_spec(checkpoint, image)
+    if expected.scores.shape != (spec.box_count, len(checkpoint.spec.labels)):
+        raise _differs(
+            f"the source has {expected.scores.shape} anchors and classes, and the spec "
+            f"{(spec.box_count, len(checkpoint.spec.labels))}"
+        )
+    reported = [index for index, label in enumerate(checkpoint.spec.labels) if label]
+    return _compare(outputs, spec, Decoded(expected.boxes, expected.scores[:, reported]))
+
+
+def _compare(outputs: Mapping[str, Array], spec: ModelSpec, expected: Decoded) -> int:
+    floor = _LINEAR_SCORE_FLOOR if spec.scoring == "linear" else _SCORE_FLOOR
+    reported = np.flatnonzero([label is not None for label in spec.labels])
+    found = find_candidates(outputs, spec, reported, _EVERY_ANCHOR)
+    found = found.take(np.argsort(-found.ranks, kind="stable"))
+    scores = sigmoid(found.ranks) if ranks_by_logit(spec) else found.ranks
+    compared = 0
+    for level in range(len(spec.levels)):
+        for row in np.flatnonzero(found.levels == level)[:_BOXES_PER_LEVEL]:
+            box, column = found.boxes[row], np.searchsorted(reported, found.classes[row])
+            alike = expected.boxes[np.isclose(expected.scores[:, column], scores[row], _SCORE_SHARE, floor)]
+            if not (np.abs(alike - box) <= _PIXELS + 1e-3 * np.abs(box).max()).all(axis=1).any():
+                raise _differs(
+                    f"the source has no box at {box.astype(float).round(1).tolist()} with a score of "
+                    f"{scores[row]:.3g}, which level {level} gives"
+                )
+            compared += 1
+    if not compared:
+        raise _differs("it gives no box with a score above zero")
+    best = np.sort(expected.scores.max(axis=1))[::-1][: min(_BOXES_PER_LEVEL, len(scores))]
+    if not np.allclose(scores[: len(best)], best, _SCORE_SHARE, floor):
+        raise _differs("it misses some of the source's best boxes")
+    return compared
+
+
+def _through_spec(checkpoint: Checkpoint, image: Array) -> Decoded:
+    """With no decoding of the source's own, only the graph can be checked: both sides use the spec."""
+    spec, outputs = checkpoint.spec, checkpoint.host_network()(image[None])
+    boxes, scores = np.zeros((spec.box_count, 4)), np.zeros((spec.box_count, len(spec.labels)))
+    every_class = Thresholds(confidence=0, iou=1, multi_label=True, agnostic=False, objectness=0)
+    found = find_candidates(outputs, spec, np.arange(len(spec.labels)), every_class)
+    # Candidates come anchor by anchor, so a new anchor starts where the box changes or the classes start over.
+    continues = (np.diff(found.classes) > 0) & ~np.diff(found.boxes, axis=0).any(axis=1)
+    rows = np.concatenate([[0], np.cumsum(~continues)])[: len(found.ranks)]
+    boxes[rows] = found.boxes
+    scores[rows, found.classes] = sigmoid(found.ranks) if ranks_by_logit(spec) else found.ranks
+    return Decoded(boxes, scores)
+
+
+def check_picture(width: int, height: int, seed: int = 0) -> Array:
+    """Overlapping coloured rectangles of every size, with grain, so that no two cells see the same."""
+    random = np.random.default_rng(seed)
+    picture = np.full((height, width, 3), 110, np.uint8)
+    for share in np.geomspace(0.7, 0.02, 120):
+        left, top = (random.uniform(0, 1 - share, 2) * (width, height)).astype(int)
+        across, down = (random.uniform(0.3, 1, 2) * share * (width, height)).astype(int) + 1
+        picture[top : top + down, left : left + across] = random.integers(0, 224, 3)
+    return picture + random.integers(0, 32, picture.shape, np.uint8)
+
+
+def _differs(cause: str) -> FovealError:
+    return FovealError(
+        f"The export differs from the source model: {cause}. Nothing was written. If the model's head or "
+        "decoding is your own, describe it with a spec, as docs/custom-models.md shows."
+    )

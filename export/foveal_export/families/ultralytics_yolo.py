@@ -1,0 +1,102 @@
+"""Ultralytics' detectors: YOLOv3u, YOLOv5u, YOLOv8, YOLOv9, YOLOv10, YOLO11, YOLO12 and YOLO26."""
+
+import re
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from foveal.arrays import Array
+from foveal.errors import FovealError
+from foveal_export.checkpoint import Decoded, corners
+from foveal_export.families.yolo import distance_spec, letterbox_size
+from foveal_export.families.yolo_network import YoloNetwork
+from foveal_export.labels import make_labels
+from foveal_export.options import Options
+from foveal_export.torch_checkpoint import TorchCheckpoint, unit_rgb
+from foveal_export.torch_files.reading import attributes, class_name
+from foveal_export.torch_files.reviving import working_copy
+from foveal_export.torch_files.ultralytics_import import import_ultralytics
+
+_DETECTION_MODELS = ("DetectionModel", "YOLOv10DetectionModel")
+_DETECTION_HEADS = ("Detect", "v10Detect")
+# The first of these layers that a model has tells its generation.
+_GENERATIONS = {
+    "v10Detect": "YOLOv10",
+    "A2C2f": "YOLO12",
+    "C3k2": "YOLO11",
+    "RepNCSPELAN4": "YOLOv9",
+    "C2f": "YOLOv8",
+    "C3": "YOLOv5u",
+}
+
+
+def from_module(saved: Any, options: Options) -> TorchCheckpoint:
+    package, _, kind = class_name(saved).rpartition(".")
+    if package.startswith("ultralytics.") and kind not in _DETECTION_MODELS:
+        raise _another_task(kind)
+    tasks = import_ultralytics()
+    renamed = {
+        "ultralytics.nn.tasks.YOLOv10DetectionModel": tasks.DetectionModel,
+        "ultralytics.nn.modules.block.Silence": nn.Identity,
+    }
+    arguments = attributes(attributes(saved).get("args"))
+    return _open(working_copy(saved, renamed), arguments.get("imgsz"), options)
+
+
+def from_weights(weights: Mapping[str, Tensor], options: Options) -> TorchCheckpoint:
+    from foveal_export.families.ultralytics_weights import build_model
+
+    return _open(working_copy(build_model(weights)), None, options)
+
+
+def _open(model: Any, trained_at: object, options: Options) -> TorchCheckpoint:
+    options.allow_only("an Ultralytics model", "head")
+    head = model.model[-1]
+    if type(head).__name__ not in _DETECTION_HEADS and type(head).__module__.startswith("ultralytics."):
+        raise _another_task(f"model with a {type(head).__name__} head")
+    if not isinstance(head, import_module("ultralytics.nn.modules").Detect):
+        raise FovealError(f"Foveal does not know the head {class_name(head)}. See docs/custom-models.md.")
+    branches = {
+        name: (getattr(head, f"{prefix}cv2"), getattr(head, f"{prefix}cv3"))
+        for name, prefix in (("one-to-many", ""), ("one-to-one", "one2one_"))
+        if getattr(head, f"{prefix}cv2", None) is not None
+    }
+    chosen = options.head or next(iter(branches))
+    if chosen not in branches:
+        raise FovealError(f"This model has no {chosen} head. Leave out --head.")
+    one_to_one = chosen == "one-to-one"
+    head.end2end = one_to_one
+    family = _family(model)
+    model.fuse(verbose=False)
+    strides = [int(stride) for stride in head.stride]
+    size = letterbox_size(trained_at, max(strides), options)
+    labels = make_labels(head.nc, options, getattr(model, "names", None))
+    spec = distance_spec(family, size, strides, head.reg_max, labels, one_to_one=one_to_one)
+
+    # Every anchor, in place of the one-to-one head's best 300; and no grid cached from training.
+    head.postprocess = lambda decoded: decoded.permute(0, 2, 1)
+    head.shape, head.export, head.xyxy = None, False, False
+
+    def reference(picture: Array) -> Decoded:
+        decoded = model(unit_rgb(picture))[0][0].T.numpy()
+        return Decoded(
+            decoded[:, :4] if one_to_one else corners(decoded[:, :2], decoded[:, 2:4]), decoded[:, 4:]
+        )
+
+    return TorchCheckpoint(spec, torch.no_grad()(reference), YoloNetwork(model.model, branches[chosen]))
+
+
+def _family(model: Any) -> str:
+    layers = {type(layer).__name__ for layer in model.model}
+    generation = next((name for layer, name in _GENERATIONS.items() if layer in layers), "Ultralytics YOLO")
+    return "YOLO26" if generation == "YOLO11" and model.model[-1].reg_max == 1 else generation
+
+
+def _another_task(kind: str) -> FovealError:
+    words = re.sub(r"(?<=[a-zA-Z])Model$", " model", kind)
+    return FovealError(
+        f"This is an Ultralytics {words}. Foveal exports YOLO detectors of upright boxes only."
+    )

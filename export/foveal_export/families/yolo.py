@@ -1,0 +1,56 @@
+"""What the YOLO families share."""
+
+from collections.abc import Sequence
+
+from foveal.spec import SPEC_VERSION, Distances, GridOffsets, Input, Level, ModelSpec, Selection, View
+from foveal_export.labels import Labels
+from foveal_export.options import Options, Size, assume
+
+MAX_DETECTIONS = 300
+_USUAL_SIDE = 640
+
+
+def letterbox(size: Size) -> Input:
+    return Input(*size, "letterbox", "uint8", "rgb", (114,) * 3, (0,) * 3, (1 / 255,) * 3)
+
+
+def letterbox_size(trained_at: object, stride: int, options: Options) -> Size:
+    """`trained_at` is the `imgsz` that the file records, if any: a side, or a height and a width."""
+    sides = [trained_at] if isinstance(trained_at, int) else trained_at
+    if not (isinstance(sides, list | tuple) and sides and all(isinstance(side, int) for side in sides)):
+        sides = [_USUAL_SIDE]
+        if not options.size:
+            assume(f"that the model was trained at {_USUAL_SIDE} pixels", "--size")
+    return options.input_size((sides[-1], sides[0]), stride)
+
+
+def distance_spec(
+    family: str, size: Size, strides: Sequence[int], bins: int, labels: Labels, *, one_to_one: bool
+) -> ModelSpec:
+    """The head of YOLOv8 and its successors, with outputs `boxes0`, `scores0`, `boxes1` and so on."""
+    levels = []
+    for index, stride in enumerate(strides):
+        columns, rows = size[0] // stride, size[1] // stride
+        boxes = View.of_channels(f"boxes{index}", cells=columns * rows, per_anchor=4 * bins)
+        scores = View.of_channels(f"scores{index}", cells=columns * rows, per_anchor=len(labels))
+        levels.append(Level(columns, rows, (stride, stride), Distances(bins), boxes, scores))
+    selection = Selection(iou=1 if one_to_one else 0.7, multi_label=one_to_one, max_detections=MAX_DETECTIONS)
+    family += ", one-to-one head" if one_to_one else ""
+    return ModelSpec(SPEC_VERSION, family, letterbox(size), tuple(levels), "sigmoid", selection, labels)
+
+
+def anchor_level(
+    tensor: str,
+    grid: Size,
+    stride: tuple[float, float],
+    coding: GridOffsets,
+    anchors: Sequence[Sequence[float]],
+    classes: int,
+) -> Level:
+    """One convolution that gives a box, an objectness and the classes for each anchor in turn."""
+    boxes, objectness, scores = (
+        View.of_channels(tensor, cells=grid[0] * grid[1], per_anchor=5 + classes, first=first)
+        for first in (0, 4, 5)
+    )
+    sizes = tuple((float(width), float(height)) for width, height in anchors)
+    return Level(*grid, stride, coding, boxes, scores, objectness, sizes)

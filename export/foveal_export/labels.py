@@ -1,0 +1,96 @@
+"""Class names, and which classes are reported."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from foveal.errors import FovealError
+from foveal.files import StrPath
+from foveal.spec import Label
+from foveal_export.options import Options, assume
+
+Labels = tuple[Label | None, ...]
+
+_NOT_OBJECTS = {"background", "__background__", "n/a"}
+_COCO_TEXT = (
+    "__background__,person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,"
+    "N/A,stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,N/A,backpack,"
+    "umbrella,N/A,N/A,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,baseball bat,"
+    "baseball glove,skateboard,surfboard,tennis racket,bottle,N/A,wine glass,cup,fork,knife,spoon,bowl,"
+    "banana,apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,cake,chair,couch,potted plant,bed,N/A,"
+    "dining table,N/A,N/A,toilet,N/A,tv,laptop,mouse,remote,keyboard,cell phone,microwave,oven,toaster,sink,"
+    "refrigerator,N/A,book,clock,vase,scissors,teddy bear,hair drier,toothbrush"
+)
+_COCO_BY_ID = _COCO_TEXT.split(",")
+_COCO = {91: _COCO_BY_ID, 80: [name for name in _COCO_BY_ID if name.lower() not in _NOT_OBJECTS]}
+
+
+def make_labels(
+    count: int,
+    options: Options,
+    stored: Sequence[str] | Mapping[int, str] | None = None,
+    *,
+    has_background: bool = False,
+) -> Labels:
+    """One entry for each of `count` scores, named by the user, else by the file (`stored`).
+
+    `has_background` is for libraries whose ids start at 1: there a class that is named as a background or as
+    unused is never reported.
+    """
+    if options.names is not None:
+        names = _read_names(options.names)
+        if len(names) != count:
+            background = ", counting a background at the start" if has_background else ""
+            raise FovealError(f"--names gives {len(names)} names, and the model has {count}{background}.")
+    elif stored and len(stored) == count:
+        names = [str(stored[index]) for index in range(count)]
+    elif count in _COCO:
+        names = _COCO[count]
+        assume(f"COCO's names for the {count} classes", "--names")
+    else:
+        names = [str(index) for index in range(count)]
+        assume(f"numbers as the names of the {count} classes", "--names")
+    return tuple(
+        None if has_background and name.lower() in _NOT_OBJECTS else Label(index, name)
+        for index, name in enumerate(names)
+    )
+
+
+def keep_classes(labels: Labels, classes: str | Sequence[str | int]) -> Labels:
+    """The labels with every class but these, given by name or by id, unreported."""
+    known = [label for label in labels if label]
+    kept: set[Label] = set()
+    for wanted in _split(classes) if isinstance(classes, str) else classes:
+        named = [label for label in known if label.name == wanted]
+        found = named or [
+            label for label in known if str(wanted).lower() in (label.name.lower(), str(label.id))
+        ]
+        if not found:
+            near = difflib.get_close_matches(str(wanted), [label.name for label in known], n=5, cutoff=0)
+            raise FovealError(f"The model has no class {wanted!r}. The nearest are: {', '.join(near)}.")
+        kept.update(found)
+    if not kept:
+        raise FovealError("--classes names no class. Give names or ids, such as person,car.")
+    return tuple(label if label in kept else None for label in labels)
+
+
+def _read_names(names: StrPath | Sequence[str]) -> list[str]:
+    if not isinstance(names, str | os.PathLike):
+        return [str(name) for name in names]
+    # Unlike Path.exists, this accepts a list of names that is too long to be a path.
+    if isinstance(names, str) and not os.path.exists(names) and ("," in names or not _looks_like_path(names)):  # noqa: PTH110
+        return _split(names)
+    try:
+        lines = [line.strip() for line in Path(names).read_text(encoding="utf-8-sig").splitlines()]
+    except UnicodeError as error:
+        raise FovealError(f"{names} is not UTF-8 text. Save it as UTF-8, one name a line.") from error
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _looks_like_path(text: str) -> bool:
+    return bool(Path(text).suffix) or Path(text).name != text
+
+
+def _split(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]

@@ -1,0 +1,67 @@
+"""Tells what a source is and hands it to its family."""
+
+import errno
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from foveal.spec import ModelSpec
+from foveal_export.checkpoint import Checkpoint, Reference
+from foveal_export.labels import keep_classes
+from foveal_export.options import Options
+
+
+def open_checkpoint(
+    source: Any, *, spec: ModelSpec | None = None, reference: Reference | None = None, **options: Any
+) -> Checkpoint:
+    """Open a file, a well-known name or a PyTorch module, which is left unchanged.
+
+    `options` are the fields of `Options`. A module of no known family needs a `spec`, and should have
+    a `reference`.
+    """
+    given = Options(**options)
+    if spec is not None or reference is not None:
+        from foveal_export.families.custom import open_custom
+
+        checkpoint: Checkpoint = open_custom(source, spec, reference, given)
+    elif isinstance(source, str | os.PathLike):
+        path = _find(source)
+        checkpoint = _open_file(path, given)
+        checkpoint.files.append(path)
+    else:
+        from foveal_export.torch_files.families import open_object
+
+        checkpoint = open_object(source, given, "The model")
+    spec = checkpoint.spec
+    labels = spec.labels if given.classes is None else keep_classes(spec.labels, given.classes)
+    target = replace(spec.input, max_batch=options.get("batch", spec.input.max_batch))
+    checkpoint.spec = ModelSpec.from_json(replace(spec, input=target, labels=labels).to_json())
+    return checkpoint
+
+
+def _find(source: str | os.PathLike[str]) -> Path:
+    path = Path(source)
+    if path.exists():
+        return path
+    from foveal_export.downloads import download
+
+    if downloaded := download(os.fspath(source)):
+        return downloaded
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+
+
+def _open_file(path: Path, options: Options) -> Checkpoint:
+    suffix = path.suffix.lower()
+    if suffix in (".cfg", ".weights"):
+        from foveal_export.families.darknet import open_darknet
+
+        return open_darknet(path, options)
+    if suffix == ".onnx":
+        from foveal_export.families.onnx_sources import open_onnx
+
+        return open_onnx(path, options)
+    from foveal_export.torch_files.families import open_torch_file
+
+    return open_torch_file(path, options)

@@ -1,0 +1,76 @@
+"""Turns the stand-ins of a saved model into the installed libraries' own layers, calling no constructor."""
+
+import copy
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from torch import nn
+
+from foveal.errors import FovealError
+from foveal_export.torch_files.reading import StandIn
+
+_LIBRARIES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "ultralytics.nn.")
+_BOX_CODER = "torchvision.models.detection._utils.BoxCoder"  # The one plain object that a model calls.
+
+
+def working_copy(model: Any, classes: Mapping[str, type] | None = None) -> Any:
+    """A float32 copy of a module or of its stand-in, on the CPU, for inference.
+
+    `classes` gives the class for names that no installed library has.
+    """
+    if not isinstance(model, StandIn):
+        module = copy.deepcopy(model)
+    else:
+        module = _Reviver(classes or {}).revive(model)
+    for layer in module.modules():
+        if isinstance(layer, nn.Upsample):
+            vars(layer).setdefault("recompute_scale_factor", None)  # Not saved before PyTorch 1.11.
+    return module.cpu().float().eval().requires_grad_(False)
+
+
+class _Reviver:
+    def __init__(self, classes: Mapping[str, type]) -> None:
+        self._classes = classes
+        self._revived: dict[int, Any] = {}
+
+    def revive(self, value: Any, *, is_layer: bool = True) -> Any:
+        if id(value) in self._revived:
+            return self._revived[id(value)]
+        if isinstance(value, dict):
+            return type(value)({key: self.revive(each, is_layer=is_layer) for key, each in value.items()})
+        if type(value) in (list, tuple):
+            return type(value)(self.revive(each, is_layer=is_layer) for each in value)
+        if not isinstance(value, StandIn):
+            return value
+        if value.pickled_name == "builtins.getattr" and value.arguments[1:] == ("forward_fuse",):
+            return self.revive(value.arguments[0]).forward_fuse  # A model that was saved after fuse().
+        kind = self._find_class(value.pickled_name)
+        if kind is None or not isinstance(value.state, dict):
+            if is_layer:
+                raise FovealError(
+                    f"The model uses {value.pickled_name}, which is not a layer that Foveal knows. If you "
+                    "trust the file, pass --repository with the folder of its code, or --trust if that is "
+                    "installed."
+                )
+            return value
+        instance = self._revived[id(value)] = object.__new__(kind)
+        state = {key: self.revive(each, is_layer=key == "_modules") for key, each in value.state.items()}
+        if isinstance(instance, nn.Module):
+            instance.__setstate__(state)  # type: ignore[no-untyped-call]
+        else:
+            vars(instance).update(state)
+        return instance
+
+    def _find_class(self, name: str) -> type | None:
+        if name in self._classes:
+            return self._classes[name]
+        module, _, attribute = name.rpartition(".")
+        try:
+            kind = getattr(import_module(module), attribute, None) if name.startswith(_LIBRARIES) else None
+        except ImportError:
+            return None
+        is_layer = (
+            isinstance(kind, type) and issubclass(kind, nn.Module) and kind.__module__.startswith(_LIBRARIES)
+        )
+        return kind if is_layer or name == _BOX_CODER else None
