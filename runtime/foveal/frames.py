@@ -79,6 +79,8 @@ def yuv_to_bgr(matrix: Matrix, full_range: bool) -> Floats:
     linear = np.array([[1, u, 0], [1, -u * blue / green, -v * red / green], [1, 0, v]])
     if not full_range:
         linear *= (255 / 219, 255 / 224, 255 / 224)
+    # OpenCV applies it in steps of 1/1024. In those steps every sum is exact, so both paths agree.
+    linear = np.round(linear * 1024) / 1024
     black = np.array([0 if full_range else 16, 128, 128])
     affine: Floats = np.column_stack([linear, -linear @ black]).astype(np.float32)
     return affine

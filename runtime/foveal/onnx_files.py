@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from foveal.errors import FovealError
 from foveal.files import StrPath, write_whole
+from foveal.probe import PROBE_KEY, make_probe
 from foveal.spec import ModelSpec
 from foveal.spec_files import METADATA_KEY, spec_in_metadata, write_spec_beside
 
@@ -47,9 +48,17 @@ def attach_spec(model: onnx.ModelProto, spec: ModelSpec) -> None:
 
 
 def save_model(model: onnx.ModelProto, path: StrPath) -> None:
-    """Write one checked file, with its spec beside it."""
+    """Write one checked file, with its spec beside it. The model gains a probe of its own answers."""
+    from foveal.networks.onnx_runtime import OnnxCpuNetwork
+
     spec = spec_of(model)
     content = model.SerializeToString()
     onnx.checker.check_model(content, full_check=True)
-    write_whole(path, content)
+    probe = make_probe(OnnxCpuNetwork(content))
+    onnx.helper.set_model_props(model, {**metadata_of(model), PROBE_KEY: probe})
+    write_unchanged(model, spec, path)
+
+
+def write_unchanged(model: onnx.ModelProto, spec: ModelSpec, path: StrPath) -> None:
+    write_whole(path, model.SerializeToString())
     write_spec_beside(path, spec)

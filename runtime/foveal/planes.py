@@ -1,6 +1,7 @@
 """One plane of 8-bit pixels, in host or device memory, from whichever library holds it."""
 
 import ctypes
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,10 +25,13 @@ class DevicePlane:
     stream: int
     owner: object
 
-    def __getitem__(self, rows: slice) -> "DevicePlane":
-        start, stop, _ = rows.indices(self.shape[0])
-        address = self.address + start * self.strides[0]
-        return replace(self, address=address, shape=(stop - start, *self.shape[1:]))
+    def __getitem__(self, slices: slice | tuple[slice, ...]) -> "DevicePlane":
+        address, shape, strides = self.address, list(self.shape), list(self.strides)
+        for axis, cut in enumerate(slices if isinstance(slices, tuple) else (slices,)):
+            kept = range(shape[axis])[cut]
+            address += kept.start * strides[axis]
+            shape[axis], strides[axis] = len(kept), strides[axis] * kept.step
+        return replace(self, address=address, shape=tuple(shape), strides=tuple(strides))
 
 
 Plane = Array | DevicePlane
@@ -56,6 +60,8 @@ def as_plane(pixels: Any) -> Plane:
     if isinstance(pixels, np.ndarray):
         _require_bytes(pixels.dtype == np.uint8, pixels.dtype)
         return pixels
+    if isinstance(pixels, DevicePlane):
+        return pixels
     # DLPack comes first: torch's array interface does not say which stream is writing the tensor.
     if hasattr(pixels, "__dlpack_device__"):
         if pixels.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES:
@@ -77,7 +83,7 @@ def _require_bytes(is_bytes: bool, dtype: object) -> None:
 
 
 def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _from_dlpack(pixels: Any) -> DevicePlane:

@@ -18,6 +18,8 @@ SPEC_VERSION = 1
 MAX_INPUT_SIDE = 8192
 MAX_BATCH = 256
 MAX_CLASSES = 65536
+MAX_LEVELS = 16
+MAX_ANCHORS = 64  # In one cell.
 MAX_SCORES = 2**31 - 1  # Anchors times classes; the kernels index them with 32 bits.
 
 Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
@@ -110,7 +112,9 @@ class Level(_Part, frozen=True):
     boxes: View
     scores: View
     objectness: View | None = None
-    anchors: Annotated[tuple[tuple[Positive, Positive], ...], Meta(min_length=1, max_length=256)] = ((1, 1),)
+    anchors: Annotated[tuple[tuple[Positive, Positive], ...], Meta(min_length=1, max_length=MAX_ANCHORS)] = (
+        (1, 1),
+    )
 
     @property
     def cells(self) -> int:
@@ -155,7 +159,7 @@ class ModelSpec(_Part, frozen=True):
     version: int
     family: str
     input: Input
-    levels: Annotated[tuple[Level, ...], Meta(min_length=1, max_length=16)]
+    levels: Annotated[tuple[Level, ...], Meta(min_length=1, max_length=MAX_LEVELS)]
     scoring: Literal["sigmoid", "softmax", "linear"]
     selection: Selection
     labels: Annotated[tuple[Label | None, ...], Meta(min_length=1, max_length=MAX_CLASSES)]
@@ -179,6 +183,11 @@ class ModelSpec(_Part, frozen=True):
     @property
     def names(self) -> dict[int, str]:
         return {label.id: label.name for label in self.labels if label}
+
+    @property
+    def class_ids(self) -> list[int]:
+        """The id that each score reports, or -1."""
+        return [label.id if label else -1 for label in self.labels]
 
     @property
     def output_names(self) -> list[str]:

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from foveal.errors import FovealError
 
@@ -18,6 +19,8 @@ COMMANDS = {
         "foveal_calibration.cli.evaluate",
         "compare the accuracy of checkpoints, ONNX files and engines",
     ),
+    "finetune": ("foveal_calibration.cli.finetune", "train on your own images, in float or through INT8"),
+    "anchors": ("foveal_calibration.cli.anchors", "find anchors that suit a set of labels"),
     "inspect": ("foveal_export.inspect_cli", "say what a checkpoint, ONNX file or engine is"),
 }
 
@@ -25,13 +28,23 @@ _PLATFORM = "one platform extra, such as cpu or cuda13"
 _EXTRA_OF_MODULE = {
     "cuda": "the platform extra for this GPU, such as cuda13 or jetpack6",
     "cv2": _PLATFORM,
+    "faster_coco_eval": "the calibration extra",
+    "jinja2": "the calibration extra",
     "onnxruntime": _PLATFORM,
     "safetensors": "the export extra",
     "torch": "the export extra",
     "torchvision": "the export extra",
     "ultralytics": "the export extra",
+    "yaml": "the calibration extra",
 }
 _INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        from foveal.sources.address import redact
+
+        super().error(redact(message))  # It may quote a camera's address, password and all.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -60,7 +73,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="foveal", description="Take a trained detector to a camera.")
+    parser = _Parser(prog="foveal", description="Take a trained detector to a camera.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")

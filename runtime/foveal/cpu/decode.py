@@ -36,10 +36,12 @@ def find_candidates(
     found = [Candidates(np.empty((0, 4), np.float32), np.empty(0, np.float32), reported[:0], reported[:0])]
     with np.errstate(all="ignore"):
         for index, level in enumerate(spec.levels):
-            ranks = _ranks(outputs, spec, level, thresholds)
+            ranks = level_ranks(outputs, spec, level, thresholds)
             if len(reported) < len(spec.labels):
                 ranks = ranks[:, reported]
             best = np.fmax.reduce(ranks, axis=1)
+            if spec.scoring == "linear":
+                best[np.isinf(best)] = np.nan
             anchors, cells = np.nonzero(best > floor)
             if not len(cells):
                 continue
@@ -48,8 +50,8 @@ def find_candidates(
                 rows, classes = np.nonzero(ranks > floor)
             else:
                 rows, classes = np.arange(len(cells)), (ranks == best[anchors, cells, None]).argmax(axis=1)
-            values = _values(outputs, level, level.boxes, level.box_values)[anchors, :, cells]
-            boxes = _corners(values, level, anchors, cells)[rows]
+            values = view_values(outputs, level, level.boxes, level.box_values)[anchors, :, cells]
+            boxes = corners(values, level, anchors, cells)[rows]
             found.append(
                 Candidates(boxes, ranks[rows, classes], reported[classes], np.full(len(rows), index))
             )
@@ -57,7 +59,7 @@ def find_candidates(
     return candidates.take(np.flatnonzero(np.isfinite(candidates.boxes).all(axis=1)))
 
 
-def _values(outputs: Mapping[str, Array], level: Level, view: View, count: int) -> Floats:
+def view_values(outputs: Mapping[str, Array], level: Level, view: View, count: int) -> Floats:
     """The view as anchors x values x cells."""
     tensor = np.ascontiguousarray(outputs[view.tensor], np.float32)
     strides = (4 * view.anchor_step, 4 * view.value_step, 4 * view.cell_step)
@@ -70,13 +72,16 @@ def _softmax(values: Floats, axis: int) -> Floats:
     return shares
 
 
-def _ranks(outputs: Mapping[str, Array], spec: ModelSpec, level: Level, thresholds: Thresholds) -> Floats:
-    values = _values(outputs, level, level.scores, len(spec.labels))
+def level_ranks(
+    outputs: Mapping[str, Array], spec: ModelSpec, level: Level, thresholds: Thresholds
+) -> Floats:
+    """Anchors x classes x cells: logits where `ranks_by_logit`, else scores; NaN below `objectness`."""
+    values = view_values(outputs, level, level.scores, len(spec.labels))
     if spec.scoring == "softmax":
         values = _softmax(values, axis=1)
     if not level.objectness:
         return values
-    objectness = _values(outputs, level, level.objectness, 1)
+    objectness = view_values(outputs, level, level.objectness, 1)
     if spec.scoring != "linear":
         objectness = sigmoid(objectness)
     if spec.scoring == "sigmoid":
@@ -84,14 +89,15 @@ def _ranks(outputs: Mapping[str, Array], spec: ModelSpec, level: Level, threshol
     return values * np.where(objectness > np.float32(thresholds.objectness), objectness, np.float32("nan"))
 
 
-def _corners(values: Floats, level: Level, anchors: Array, cells: Array) -> Floats:
+def corners(values: Floats, level: Level, anchors: Array, cells: Array) -> Floats:
+    """N x 4 corners in input pixels, from the box values of N anchors."""
     coding = level.coding
     cell = np.stack([cells % level.columns, cells // level.columns], axis=1).astype(np.float32)
     stride = np.array(level.stride, np.float32)
     if isinstance(coding, Distances):
         if coding.bins > 1:
             shares = _softmax(values.reshape(-1, 4, coding.bins), axis=2)
-            values = np.sum(shares * np.arange(coding.bins).astype(np.float32), axis=2, dtype=np.float32)
+            values = np.dot(shares, np.arange(coding.bins, dtype=np.float32))
         return np.hstack([(cell + 0.5 - values[:, :2]) * stride, (cell + 0.5 + values[:, 2:]) * stride])
     anchor = np.array(level.anchors, np.float32)[anchors]
     if isinstance(coding, Deltas):

@@ -18,7 +18,7 @@ class Postprocessor:
         self._spec = spec
         self._max_detections = max_detections
         self._names = spec.names
-        self._class_ids = np.array([label.id if label else -1 for label in spec.labels], np.int32)
+        self._class_ids = np.array(spec.class_ids, np.int32)
         self._reported = np.flatnonzero(self._class_ids >= 0)
 
     def __call__(

@@ -16,6 +16,11 @@ from foveal.spec_files import spec_in_metadata
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _FATAL_ONLY = 4  # Failures arrive as exceptions; the log would repeat them.
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+def has_cuda_provider() -> bool:
+    return CUDA_PROVIDER in onnxruntime.get_available_providers()
 
 
 def open_session(model: StrPath | bytes, providers: Sequence[Any] = ("CPUExecutionProvider",)) -> Any:

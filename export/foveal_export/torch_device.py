@@ -1,0 +1,64 @@
+"""A PyTorch module as the network of the GPU path, for a machine that has no TensorRT."""
+
+import copy
+from collections.abc import Mapping
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+from foveal.errors import FovealError
+from foveal.networks import DeviceNetwork, Tensor
+from foveal.spec import ModelSpec
+
+
+class TorchDeviceNetwork(DeviceNetwork):
+    """`module` maps N x 3 x H x W to a tuple in the order of `spec.output_names`. It is copied."""
+
+    capturable = True
+
+    def __init__(self, module: torch.nn.Module, spec: ModelSpec, *, half: bool = True, gpu: int = 0) -> None:
+        if gpu not in range(torch.cuda.device_count()):
+            raise FovealError(
+                f"PyTorch sees no GPU {gpu}. Check nvidia-smi, and install a CUDA build of torch."
+            )
+        self.spec, self.max_batch, self.gpu = spec, spec.input.max_batch, gpu
+        self.description = f"PyTorch {'FP16' if half else 'FP32'} on {torch.cuda.get_device_name(gpu)}"
+        self._device = torch.device("cuda", gpu)
+        dtype = torch.float16 if half else torch.float32
+        self._module = copy.deepcopy(module).eval().to(self._device, dtype)
+        self._views: dict[tuple[str, int], torch.Tensor] = {}
+        with torch.cuda.device(gpu):
+            # A captured run keeps using the memory that it freed, so nothing else may be given that memory.
+            self._pool = torch.cuda.MemPool()
+        images = torch.zeros(1, 3, spec.input.height, spec.input.width, dtype=dtype, device=self._device)
+        with torch.inference_mode():
+            examples = (images, *self._module(images))
+        self.tensors = {
+            name: Tensor(tuple(example.shape[1:]), np.dtype(np.float16 if half else np.float32))
+            for name, example in zip((spec.input_name, *spec.output_names), examples, strict=True)
+        }
+
+    def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
+        images, *outputs = (self._view(name, addresses[name])[:batch] for name in self.tensors)
+        with (
+            torch.inference_mode(),
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            torch.cuda.stream(torch.cuda.ExternalStream(stream, self._device)),  # type: ignore[no-untyped-call]
+            torch.cuda.use_mem_pool(self._pool, self._device),
+        ):
+            for output, computed in zip(outputs, self._module(images), strict=True):
+                output.copy_(computed)
+
+    def _view(self, name: str, address: int) -> torch.Tensor:
+        if (name, address) not in self._views:
+            shape, dtype = self.tensors[name]
+            interface = {
+                "shape": (self.max_batch, *shape),
+                "typestr": dtype.str,
+                "data": (address, False),
+                "version": 2,
+            }
+            memory = SimpleNamespace(__cuda_array_interface__=interface)
+            self._views[name, address] = torch.as_tensor(memory, device=self._device)
+        return self._views[name, address]

@@ -1,0 +1,103 @@
+"""From an ONNX file to a checked engine on disk, by name or in the cache."""
+
+import hashlib
+import logging
+import re
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from foveal.build.library import INSTALL_HINT, installed_module, load_library
+from foveal.build.targets import BuildOptions, Target
+from foveal.errors import FovealError
+from foveal.files import StrPath, cache_folder, check_output, write_whole
+from foveal.gpu.presence import has_gpu
+from foveal.spec_files import write_spec_beside
+
+if TYPE_CHECKING:
+    from foveal.build.recipe import Recipe
+    from foveal.gpu.driver import Device
+    from foveal.networks.tensorrt import TensorRTNetwork
+
+log = logging.getLogger("foveal")
+
+
+def build_engine(
+    model: StrPath,
+    output: StrPath,
+    options: BuildOptions | None = None,
+    *,
+    gpu: int = 0,
+    use_trtexec: bool = False,
+    timing_cache: StrPath | None = None,
+) -> "Recipe":
+    """Write an engine and its spec. Where it can run here, it must first pass the model's probe."""
+    # These need onnx, which a start from the cache does without.
+    from foveal.build import builder, trtexec
+    from foveal.build.recipe import make_recipe
+    from foveal.onnx_files import load_model
+
+    check_output(output, [model])
+    source, spec = load_model(model)
+    program = None
+    if use_trtexec or not installed_module():
+        program = trtexec.find_trtexec()
+        if not program:
+            cause = "trtexec is not on the PATH." if use_trtexec else f"TensorRT is missing. {INSTALL_HINT}"
+            raise FovealError(f"{cause} For another machine's trtexec, add --onnx-only --target VERSION.")
+    target = trtexec.target_of(program) if program else load_library().target
+    recipe = make_recipe(source, target, options or BuildOptions())
+    device = _device(gpu) if has_gpu() or not (program or target.rtx) else None
+    timings = Path(timing_cache or cache_folder("timings") / f"{_machine(target, device)}.cache")
+    check_output(timings, [model])
+
+    log.info("Building an %s engine with %s. This can take minutes.", recipe.precision.upper(), target)
+    with device or nullcontext():
+        if program:
+            plan = trtexec.build_plan(program, recipe, gpu, timings)
+        else:
+            plan = builder.build_plan(load_library(), recipe, device.name if device else None, timings)
+    if device and installed_module() and load_library().target == target:
+        _check(plan, Path(output), recipe, gpu)
+    else:
+        log.warning(
+            "The engine has not been run: that needs a GPU and %s for Python on this machine.", target
+        )
+    write_whole(output, plan)
+    write_spec_beside(output, spec)
+    return recipe
+
+
+def cached_network(model: Path, gpu: int) -> "TensorRTNetwork":
+    """The model's default engine for this GPU and TensorRT, built on first use."""
+    from foveal.networks.tensorrt import TensorRTNetwork
+
+    digest = hashlib.sha256(model.read_bytes()).hexdigest()[:24]
+    engine = cache_folder(f"engines/{_machine(load_library().target, _device(gpu))}") / f"{digest}.engine"
+    with suppress(FovealError, FileNotFoundError):  # A damaged one is built again.
+        return TensorRTNetwork(engine, gpu)
+    build_engine(model, engine, gpu=gpu)
+    return TensorRTNetwork(engine, gpu)
+
+
+def _device(gpu: int) -> "Device":
+    from foveal.gpu.driver import Device
+
+    return Device(gpu)
+
+
+def _machine(target: Target, device: "Device | None") -> str:
+    return re.sub(r"[^\w.]+", "-", f"{target} {device.name} {device.architecture}" if device else str(target))
+
+
+def _check(plan: bytes, output: Path, recipe: "Recipe", gpu: int) -> None:
+    from foveal.gpu.transfer import ThroughHost
+    from foveal.networks.tensorrt import TensorRTNetwork
+    from foveal.onnx_files import metadata_of
+    from foveal.probe import check_probe
+
+    network = TensorRTNetwork(output, gpu, plan=plan, spec=recipe.spec)
+    try:
+        check_probe(ThroughHost(network), metadata_of(recipe.model), recipe.precision)
+    finally:
+        network.close()

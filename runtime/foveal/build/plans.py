@@ -1,0 +1,82 @@
+"""What an engine file says about itself, read without TensorRT or a GPU.
+
+NVIDIA does not document the header, so it explains failures and never keeps TensorRT from trying a plan.
+"""
+
+import re
+import shlex
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+from foveal.build.targets import Precision, Target
+from foveal.errors import FovealError
+from foveal.spec import ModelSpec
+from foveal.spec_files import find_spec
+
+_HEADER = struct.Struct("<4s12xQ3B")  # Magic, total size, and TensorRT's version.
+_RTX_MAGIC = b"vtrt"
+
+
+class Header(NamedTuple):
+    size: int
+    version: tuple[int, ...]
+    rtx: bool
+
+    def __str__(self) -> str:
+        return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {'.'.join(map(str, self.version))}"
+
+
+def origin_note(precision: Precision, gpu_name: str | None) -> str:
+    """The network's name, which TensorRT keeps in the plan."""
+    return f"foveal[{precision}|{gpu_name or 'any RTX card'}]"
+
+
+def origin(plan: bytes) -> tuple[str, str] | None:
+    """The precision and the GPU, if Foveal built the plan through the Python API."""
+    note = re.search(rb"foveal\[(\w{4})\|([ -\\^-~]{1,100})\]", plan)
+    return (note[1].decode(), note[2].decode()) if note else None
+
+
+def is_plan(start: bytes) -> bool:
+    return start[1:4] == b"trt"
+
+
+def _header(plan: bytes) -> Header:
+    magic, size, *version = _HEADER.unpack(plan[: _HEADER.size].ljust(_HEADER.size, b"\xff"))
+    return Header(size, tuple(version), magic == _RTX_MAGIC)
+
+
+def _rebuild(path: Path) -> str:
+    return f"Build it on this machine: foveal build MODEL.onnx -o {shlex.quote(str(path))}"
+
+
+def check_whole(path: Path, plan: bytes) -> None:
+    if not is_plan(plan):
+        what = "was made by Ultralytics" if plan[4:6] == b'{"' else "is not a TensorRT engine"
+        raise FovealError(f"{path} {what}. Make an ONNX file with `foveal export`. {_rebuild(path)}")
+    if len(plan) < _header(plan).size:
+        raise FovealError(f"{path} is cut short at {len(plan):,} bytes. Copy it again. Or: {_rebuild(path)}")
+
+
+def explain_refusal(path: Path, plan: bytes, here: Target, gpu_name: str, said: str) -> FovealError:
+    """Why TensorRT would not load a plan."""
+    check_whole(path, plan)
+    header, built = _header(plan), origin(plan)
+    if (header.version, header.rtx) != (here.version, here.rtx):
+        cause = f"was built by {header}, and this machine has {here}"
+    elif built and built[1] != gpu_name:
+        cause = f"was built for {built[1]}, and this GPU is {gpu_name}"
+    else:
+        cause = f"does not load on this GPU, {gpu_name}"
+    return FovealError(f"{path} {cause}. TensorRT said: {said}\n{_rebuild(path)}")
+
+
+def describe_engine(path: Path) -> tuple[ModelSpec, dict[str, str]]:
+    """The engine's spec, and facts to show."""
+    plan = path.read_bytes()
+    check_whole(path, plan)
+    input_name = re.search(rb"images_[0-9a-f]{16}", plan)
+    spec = find_spec(path, input_name[0].decode() if input_name else "")
+    precision, gpu_name = origin(plan) or ("not recorded",) * 2
+    return spec, {"precision": precision, "built by": str(_header(plan)), "built for": gpu_name}

@@ -1,0 +1,1 @@
+"""The GPU path: an upload, one CUDA graph and one wait per batch."""

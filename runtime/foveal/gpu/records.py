@@ -1,0 +1,163 @@
+"""The structures and constants that Python shares with the kernels, whose C++ form is generated here."""
+
+import ctypes
+from ctypes import Structure, c_float, c_int32, c_int64, c_uint16, c_uint32, c_uint64
+from typing import Any
+
+from foveal.spec import MAX_ANCHORS, MAX_LEVELS
+from foveal.thresholds import MAX_CANDIDATES
+
+Address = c_uint64
+
+THREADS = 256
+SELECT_THREADS = 1024
+CODINGS = ("distances", "grid_offsets", "deltas")
+SIZES = ("exp", "square", "sigmoid_square")
+SCORINGS = ("sigmoid", "softmax", "linear")
+GROUPINGS = ("none", "level", "class")
+
+
+def _fields(**groups: Any) -> list[tuple[str, Any]]:
+    return list(groups.items())
+
+
+class View(Structure):
+    _fields_ = _fields(
+        address=Address, image_step=c_int64, anchor_step=c_int64, value_step=c_int64, cell_step=c_int64
+    )
+
+
+class Level(Structure):
+    _fields_ = _fields(
+        boxes=View,
+        scores=View,
+        objectness=View,
+        first_box=c_int32,
+        columns=c_int32,
+        cells=c_int32,
+        coding=c_int32,
+        bins=c_int32,
+        sigmoid_centre=c_int32,
+        size=c_int32,
+        spread=c_float,
+        origin=c_float,
+        max_log_size=c_float,
+        weights=c_float * 4,
+        stride=c_float * 2,
+        anchors=c_float * (2 * MAX_ANCHORS),
+    )
+
+
+class Model(Structure):
+    """What never changes for a detector. The arrays from `boxes` on have a share for each image."""
+
+    _fields_ = _fields(
+        input=Address,
+        class_ids=Address,
+        boxes=Address,
+        kept_boxes=Address,
+        kept_classes=Address,
+        group_counts=Address,
+        found_boxes=Address,
+        found_scores=Address,
+        found_ids=Address,
+        found_totals=Address,
+        source_bytes=c_int32,
+        width=c_int32,
+        height=c_int32,
+        half_input=c_int32,
+        half_outputs=c_int32,
+        float_resize=c_int32,
+        rgb=c_int32,
+        pad=c_float * 3,
+        mean=c_float * 3,
+        scale=c_float * 3,
+        box_count=c_int32,
+        classes=c_int32,
+        scoring=c_int32,
+        has_objectness=c_int32,
+        ranks_by_logit=c_int32,
+        grouping=c_int32,
+        groups=c_int32,
+        top_k=c_int32,
+        clip_before_nms=c_int32,
+        max_detections=c_int32,
+        level_count=c_int32,
+        levels=Level * MAX_LEVELS,
+    )
+
+
+class Settings(Structure):
+    """Starts the control block. A `Source` with its taps follows for each image."""
+
+    _fields_ = _fields(
+        keys=Address,
+        key_capacity=c_uint32,
+        rank_floor=c_float,
+        iou=c_float,
+        objectness=c_float,
+        multi_label=c_int32,
+        agnostic=c_int32,
+    )
+
+
+class Component(Structure):
+    """Where a frame's B, G or R lies, or its Y, U or V. Steps are in bytes."""
+
+    _fields_ = _fields(address=Address, row_step=c_int64, column_step=c_int64)
+
+
+class Tap(Structure):
+    """The two source rows or columns that blend into one output row or column.
+
+    The second and third components, which may be subsampled, use `chroma`.
+    """
+
+    _fields_ = _fields(luma=c_uint16 * 2, chroma=c_uint16 * 2, fraction=c_float)
+
+
+class Source(Structure):
+    """One frame. `width` column taps follow it, then `height` row taps."""
+
+    _fields_ = _fields(
+        components=Component * 3,
+        candidates=c_uint32,
+        is_yuv=c_int32,
+        yuv_to_bgr=c_float * 12,
+        frame_width=c_int32,
+        frame_height=c_int32,
+        left=c_int32,
+        top=c_int32,
+        width=c_int32,
+        height=c_int32,
+        to_frame_scale=c_float * 2,
+    )
+
+
+_C_NAMES: dict[type, str] = {
+    c_float: "float",
+    c_int32: "int",
+    c_uint16: "unsigned short",
+    c_uint32: "unsigned",
+    c_int64: "long long",
+    c_uint64: "unsigned long long",
+}
+
+
+def declarations() -> str:
+    """The C++ that comes before the kernels."""
+    constants = {"THREADS": THREADS, "SELECT_THREADS": SELECT_THREADS, "MAX_CANDIDATES": MAX_CANDIDATES}
+    lines = [f"constexpr int {name} = {value};" for name, value in constants.items()]
+    for prefix, names in {"CODING": CODINGS, "SIZE": SIZES, "SCORING": SCORINGS, "GROUP": GROUPINGS}.items():
+        lines.append(f"enum {{ {', '.join(f'{prefix}_{name.upper()}' for name in names)} }};")
+    for record in (View, Level, Model, Settings, Component, Tap, Source):
+        members = " ".join(_member(field[0], field[1]) for field in record._fields_)
+        lines.append(f"struct {record.__name__} {{ {members} }};")
+        lines.append(f'static_assert(sizeof({record.__name__}) == {ctypes.sizeof(record)}, "layout");')
+    return "\n".join(lines) + "\n"
+
+
+def _member(name: str, kind: Any) -> str:
+    if issubclass(kind, ctypes.Array):
+        return _member(f"{name}[{kind._length_}]", kind._type_)
+    return f"{_C_NAMES.get(kind, kind.__name__)} {name};"

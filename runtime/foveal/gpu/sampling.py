@@ -1,0 +1,62 @@
+"""Which bytes of a frame the resize reads, worked out once for each size and format."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.arrays import Array, Floats
+from foveal.frames import Matrix, PixelFormat, yuv_to_bgr
+from foveal.geometry import place
+from foveal.gpu import records
+from foveal.spec import Input
+
+_TAP = np.dtype(records.Tap)
+
+
+class Sampling(NamedTuple):
+    """`record` is a `Source` and its taps, less the addresses. `rows` lists, for each plane of a host
+    frame, the rows to upload; the taps then count rows within that list."""
+
+    record: bytes
+    rows: tuple[Array, ...]
+
+
+@lru_cache(maxsize=64)
+def sampling(
+    target: Input,
+    width: int,
+    height: int,
+    format: PixelFormat,
+    matrix: Matrix,
+    full_range: bool,
+    packed: bool,
+) -> Sampling:
+    placement = place(width, height, target)
+    is_yuv = format in ("nv12", "yuyv")
+    source = records.Source(is_yuv=is_yuv, to_frame_scale=placement.to_frame_scale, **placement._asdict())
+    source.yuv_to_bgr[:] = yuv_to_bgr(matrix, full_range).ravel().tolist()
+
+    columns, across = _neighbours(width, placement.width)
+    across[columns[:, 0] == columns[:, 1]] = 0  # At the edges OpenCV drops the blend along x, not along y.
+    rows, down = _neighbours(height, placement.height)
+    plane_rows = [rows, rows // 2] if format == "nv12" else [rows]
+    uploads = [np.unique(indices) for indices in plane_rows] if packed else []
+    for plane, upload in enumerate(uploads):
+        plane_rows[plane] = np.searchsorted(upload, plane_rows[plane])
+
+    taps = np.empty(len(columns) + len(rows), _TAP)
+    taps["luma"] = np.concatenate([columns, plane_rows[0]])
+    taps["chroma"] = np.concatenate([columns // 2 if is_yuv else columns, plane_rows[-1]])
+    taps["fraction"] = np.concatenate([across, down])
+    return Sampling(bytes(source) + taps.tobytes(), tuple(uploads))
+
+
+def _neighbours(source: int, resized: int) -> tuple[Array, Floats]:
+    """For each output index, the two source indices and the second's weight, by OpenCV's arithmetic."""
+    position = ((np.arange(resized) + 0.5) * (1 / (resized / source)) - 0.5).astype(np.float32)
+    first = np.floor(position)
+    fraction = position - first
+    # A neighbour with no weight is not read: that is two rows in three from 1080 to 360.
+    pairs = np.stack([first, first + (fraction > 0)], axis=1)
+    return np.clip(pairs, 0, source - 1).astype(np.intp), fraction

@@ -1,0 +1,96 @@
+"""A TensorRT or TensorRT-RTX engine as the network."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foveal.build import rtx
+from foveal.build.library import load_library
+from foveal.build.plans import explain_refusal, origin
+from foveal.errors import FovealError
+from foveal.gpu.driver import Device, DeviceMemory
+from foveal.networks import DeviceNetwork, Tensor
+from foveal.spec import MAX_BATCH, ModelSpec
+from foveal.spec_files import find_spec
+
+_DTYPES = {"FLOAT": np.float32, "HALF": np.float16}
+
+
+class TensorRTNetwork(DeviceNetwork):
+    """The engine at `path`. Give `plan` and `spec` for one that has not been written yet."""
+
+    def __init__(self, path: Path, gpu: int = 0, *, plan: bytes = b"", spec: ModelSpec | None = None) -> None:
+        plan = plan or path.read_bytes()
+        self._library = library = load_library()
+        self.gpu, self.capturable = gpu, True
+        self._device = device = Device(gpu)
+        self._contexts: dict[int, Any] = {}
+        with device:
+            library.take_errors()
+            self._runtime = runtime = library.trt.Runtime(library.logger)
+            self._engine = engine = runtime.deserialize_cuda_engine(plan)
+            if engine is None:
+                raise explain_refusal(path, plan, library.target, device.name, library.take_errors())
+            self._read_tensors(path, spec)
+            self._scratch = DeviceMemory(device, engine.device_memory_size_v2)
+            if library.target.rtx:
+                self._settings = rtx.context_settings(library.trt, engine)
+            else:
+                self._settings = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        built = origin(plan)
+        self.description = f"{library.target}{f' {built[0].upper()}' if built else ''} on {device.name}"
+
+    def _read_tensors(self, path: Path, spec: ModelSpec | None) -> None:
+        trt, engine = self._library.trt, self._engine
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
+        self.spec = spec or find_spec(path, inputs[0] if len(inputs) == 1 else "")
+        self.tensors = tensors = {}
+        for name in names:
+            dtype = _DTYPES.get(engine.get_tensor_dtype(name).name)
+            if dtype is None or engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
+                raise FovealError(
+                    f"{path} has inputs or outputs that are not plain FP32 or FP16. "
+                    "Build it without trtexec's --inputIOFormats and --outputIOFormats."
+                )
+            tensors[name] = Tensor(tuple(engine.get_tensor_shape(name))[1:], np.dtype(dtype))
+        self.spec.check_tensors({name: tensor.shape for name, tensor in tensors.items()})
+        self._min_batch = self.max_batch = engine.get_tensor_shape(inputs[0])[0]
+        if self.max_batch < 0:
+            smallest, _, largest = engine.get_tensor_profile_shape(inputs[0], 0)
+            self._min_batch, self.max_batch = smallest[0], largest[0]
+        if self.max_batch > MAX_BATCH:
+            raise FovealError(f"{path} takes batches of {self.max_batch}. Build it for {MAX_BATCH} or fewer.")
+
+    def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
+        batch = max(batch, self._min_batch)  # The spare images' results are never read.
+        first_run = batch not in self._contexts
+        if first_run:
+            self._contexts[batch] = self._new_context(batch)
+        context = self._contexts[batch]
+        bound = all(context.set_tensor_address(name, address) for name, address in addresses.items())
+        self._require(bound and context.execute_async_v3(stream))
+        if first_run and self._library.target.rtx:
+            self.capturable = rtx.can_capture(context, stream)
+
+    def _new_context(self, batch: int) -> Any:
+        """A graph freezes its context's shapes, so each batch size has its own, in shared scratch memory."""
+        engine, name = self._engine, self.spec.input_name
+        context = engine.create_execution_context(self._settings)
+        self._require(
+            context is not None and context.set_input_shape(name, (batch, *self.tensors[name].shape))
+        )
+        context.set_device_memory(self._scratch.address, self._scratch.size)
+        return context
+
+    def _require(self, succeeded: bool) -> None:
+        if not succeeded:
+            raise FovealError(f"TensorRT could not run the engine. It said: {self._library.take_errors()}")
+
+    def close(self) -> None:
+        with self._device:
+            self._contexts.clear()
+            self._settings = self._engine = None
+            self._scratch.close()

@@ -1,0 +1,141 @@
+"""A known-answer test that travels in the ONNX file, because TensorRT has miscompiled detectors silently.
+
+It holds what the file's own graph says, for each level's best anchors, about a generated picture. No image
+of the user's is stored.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from foveal.arrays import Array, Floats
+from foveal.build.targets import Precision
+from foveal.cpu.decode import corners, level_ranks, view_values
+from foveal.cpu.preprocess import fit
+from foveal.errors import FovealError
+from foveal.frames import Frame
+from foveal.networks import HostNetwork
+from foveal.spec import Level, ModelSpec
+from foveal.thresholds import Thresholds, ranks_by_logit
+
+PROBE_KEY = "foveal.probe"
+_ANCHORS_PER_LEVEL = 32
+_EVERYTHING = Thresholds(0, 1, multi_label=True, agnostic=False, objectness=0)
+
+
+class Disagreement(NamedTuple):
+    """The worst level's mean errors: of an edge, over its box's size, and of a score, in log-odds."""
+
+    boxes: float
+    scores: float
+
+
+TOLERANCES: dict[Precision, Disagreement] = {
+    "fp32": Disagreement(0.002, 0.02),
+    "fp16": Disagreement(0.02, 0.1),
+    "int8": Disagreement(0.1, 0.5),
+}
+
+
+class _Answers(msgspec.Struct):
+    """For one level. A place is an anchor, a class and a cell."""
+
+    places: list[tuple[int, int, int]]
+    boxes: list[tuple[float, float, float, float]]
+    log_odds: list[float]
+
+
+def probe_picture(width: int, height: int) -> Array:
+    """Shaded ellipses. Stored probes depend on every pixel: integers only, and never to be changed."""
+    state = 1
+
+    def draw(bound: int) -> int:
+        nonlocal state
+        state = state * 48271 % (2**31 - 1)
+        return state % bound
+
+    picture = np.full((height, width, 3), 128, np.uint8)
+    for number in range(200):
+        across, down = (1 + draw(1 + side // (2 + number // 12)) for side in (width, height))
+        column, row = draw(width), draw(height)
+        colour = np.array([draw(192), draw(192), draw(192)])
+        top, left = max(row - down, 0), max(column - across, 0)
+        patch = picture[top : row + down, left : column + across]
+        y = (np.arange(patch.shape[0])[:, None] + top - row) * 64 // down
+        x = (np.arange(patch.shape[1]) + left - column) * 64 // across
+        depth = 64 - (x * x + y * y) // 64
+        patch[depth > 0] = colour + depth[depth > 0, None]
+    return picture
+
+
+def _run(network: HostNetwork, batch: int) -> dict[str, Array]:
+    """The outputs for the last image of a batch whose other images are blank."""
+    target = network.spec.input
+    images = np.zeros((batch, 3, target.height, target.width), np.float32)
+    images[-1] = fit(Frame(probe_picture(target.width, target.height)), target)[0]
+    return {name: tensor[-1] for name, tensor in network(images).items()}
+
+
+def _read(
+    outputs: Mapping[str, Array], spec: ModelSpec, level: Level, places: Array
+) -> tuple[Floats, Floats]:
+    anchors, classes, cells = places.T
+    ranks = level_ranks(outputs, spec, level, _EVERYTHING)[anchors, classes, cells]
+    if not ranks_by_logit(spec):
+        scores = np.clip(ranks, 0.01 if spec.scoring == "linear" else 1e-9, 0.999)
+        ranks = np.log(scores / (1 - scores))
+    values = view_values(outputs, level, level.boxes, level.box_values)[anchors, :, cells]
+    return corners(values, level, anchors, cells), ranks
+
+
+@np.errstate(all="ignore")
+def make_probe(network: HostNetwork) -> str:
+    spec, outputs, probe = network.spec, _run(network, 1), []
+    reported = np.flatnonzero(np.array(spec.class_ids) >= 0)
+    for level in spec.levels:
+        ranks = np.nan_to_num(level_ranks(outputs, spec, level, _EVERYTHING)[:, reported], nan=-np.inf)
+        best = np.argsort(-ranks.max(axis=1), axis=None, kind="stable")[:_ANCHORS_PER_LEVEL]
+        anchors, cells = np.divmod(best, level.cells)
+        places = np.stack([anchors, reported[ranks[anchors, :, cells].argmax(axis=1)], cells], axis=1)
+        boxes, log_odds = _read(outputs, spec, level, places)
+        finite = np.isfinite(boxes).all(axis=1) & np.isfinite(log_odds)
+        rounded = (values[finite].astype(float).round(4).tolist() for values in (boxes, log_odds))
+        probe.append(_Answers(places[finite].tolist(), *rounded))
+    return msgspec.json.encode(probe).decode()
+
+
+@np.errstate(all="ignore")
+def measure(network: HostNetwork, probe: str, batch: int) -> Disagreement:
+    spec, outputs, errors = network.spec, _run(network, batch), [(0.0, 0.0)]
+    try:
+        for level, known in zip(spec.levels, msgspec.json.decode(probe, type=list[_Answers]), strict=True):
+            if known.places:
+                boxes, log_odds = _read(outputs, spec, level, np.array(known.places))
+                expected = np.array(known.boxes)
+                sizes = np.tile(np.maximum(expected[:, 2:] - expected[:, :2], level.stride), 2)
+                errors.append(
+                    (np.mean(abs(boxes - expected) / sizes), np.mean(abs(log_odds - known.log_odds)))
+                )
+    except (msgspec.DecodeError, IndexError, ValueError) as error:
+        raise FovealError(f"The model's probe is damaged ({error}). Export the model again.") from error
+    return Disagreement(*np.max(errors, axis=0).tolist())
+
+
+def check_probe(network: HostNetwork, metadata: Mapping[str, str], precision: Precision) -> None:
+    """Refuse a network that disagrees with the probe, at its smallest or its largest batch."""
+    if PROBE_KEY not in metadata:
+        raise FovealError("The model carries no probe to check the engine by. Export it again.")
+    allowed = TOLERANCES[precision]
+    for batch in sorted({1, network.max_batch}):
+        found = measure(network, metadata[PROBE_KEY], batch)
+        if not (found.boxes <= allowed.boxes and found.scores <= allowed.scores):
+            remedy = (
+                "another TensorRT version" if precision == "fp32" else "--precision fp32, or another TensorRT"
+            )
+            raise FovealError(
+                f"The engine disagrees with its ONNX file, so it was not written. Boxes are off by "
+                f"{found.boxes:.1%} of their size and scores by {found.scores:.2f} in log-odds; "
+                f"{precision.upper()} allows {allowed.boxes:.1%} and {allowed.scores}. Try {remedy}."
+            )
