@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from foveal.gpu.presence import has_gpu
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -22,7 +24,8 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["FOVEAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    if "EMULATED_GPU" not in os.environ:  # The emulator brings its own.
+        os.environ["FOVEAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -51,3 +54,8 @@ def blob_model(tmp_path_factory):
     path = tmp_path_factory.mktemp("blobs") / "blobs.onnx"
     save_model(blob_detector(max_batch=4), path)
     return path
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a GPU; tests/runtime/test_emulated_gpu.py runs it on an emulated one")

@@ -1,0 +1,154 @@
+"""The host code around the kernels: graphs, streams, threads and memory."""
+
+import ctypes
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from foveal import Detector, FovealError
+from foveal.gpu.driver import Stream
+from foveal.networks import Tensor
+from foveal.networks.onnx_runtime import OnnxCpuNetwork
+from support.blobs import blob_frame
+from support.compare import assert_same_detections
+from support.devices import (
+    DeviceArray,
+    DeviceReplay,
+    HostBehindDevice,
+    driver_calls,
+    emulated_only,
+    live_allocations,
+)
+from support.heads import HostReplay, head_outputs, head_spec
+
+pytestmark = pytest.mark.gpu
+FRAME = np.zeros((96, 192, 3), np.uint8)
+
+
+@pytest.fixture
+def detect(blob_model):
+    with Detector(HostBehindDevice(OnnxCpuNetwork(blob_model))) as detector:
+        yield detector
+
+
+@pytest.fixture
+def heads():
+    spec, rng = head_spec(), np.random.default_rng(0)
+    return spec, head_outputs(spec, 3, boxes=1.5, scores=lambda shape: rng.normal(0, 1, shape))
+
+
+def numbered_frame(number):
+    return blob_frame({(number % 8, 1): "red"}, 1 + number % 3)
+
+
+def box_of(number):
+    side = 16 * (1 + number % 3)
+    return [[number % 8 * side, side, (number % 8 + 1) * side, 2 * side]]
+
+
+def test_mixed_sizes_beyond_the_largest_batch(detect):
+    found = detect.batch([numbered_frame(number) for number in range(11)])
+    assert [each.boxes.tolist() for each in found] == [box_of(number) for number in range(11)]
+
+
+def test_stream_survives_calls_between_its_steps(detect):
+    for number, (found,) in enumerate(detect.stream([numbered_frame(number)] for number in range(9))):
+        assert found.boxes.tolist() == box_of(number)
+        if number % 3 == 1:
+            assert detect(numbered_frame(50)).boxes.tolist() == box_of(50)
+
+
+def test_other_threads_get_their_own_results(detect):
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda number: detect(numbered_frame(number)), range(24)))
+    assert [each.boxes.tolist() for each in found] == [box_of(number) for number in range(24)]
+
+
+def test_device_frame_is_read_after_its_producer(detect):
+    assert detect(DeviceArray(numbered_frame(5))).boxes.tolist() == box_of(5)
+
+
+@emulated_only
+def test_dlpack_frame(detect):
+    pixels = numbered_frame(4)
+    on_gpu = DeviceArray(pixels)
+    detect(on_gpu)
+    address = on_gpu.__cuda_array_interface__["data"][0]
+    view = np.ctypeslib.as_array((ctypes.c_uint8 * pixels.size).from_address(address)).reshape(pixels.shape)
+    frame = SimpleNamespace(
+        __dlpack_device__=lambda: (2, 0), __dlpack__=lambda stream: view[..., ::-1].__dlpack__()
+    )
+    found = detect(frame)
+    assert (found.boxes.tolist(), found.labels) == (box_of(4), ["blue"])
+
+
+def test_pointer_outside_the_gpu_is_refused(detect):
+    interface = {"shape": (8, 8, 3), "typestr": "|u1", "data": (4096, False), "version": 3}
+    with pytest.raises(FovealError, match="not in the memory of GPU 0"):
+        detect.batch([numbered_frame(1), SimpleNamespace(__cuda_array_interface__=interface)])
+    assert detect(numbered_frame(2)).boxes.tolist() == box_of(2)
+
+
+def test_thresholds_and_batch_change_between_calls(heads):
+    expected, counts = Detector(HostReplay(*heads)), set()
+    with Detector(DeviceReplay(*heads)) as detect:
+        for batch, changes in [(1, {}), (3, {"confidence": 0.8}), (1, {"iou": 0.1}), (2, {"agnostic": True})]:
+            pairs = zip(*(each.batch([FRAME] * batch, **changes) for each in (detect, expected)), strict=True)
+            for found, wanted in pairs:
+                assert_same_detections(found, wanted)
+                counts.add(len(found))
+    assert len(counts) > 3
+
+
+@emulated_only
+def test_a_frame_costs_one_upload_one_graph_and_one_wait(heads):
+    costs = {"cuMemcpyHtoDAsync": 1, "cuGraphLaunch": 1, "cuStreamSynchronize": 1}
+    costs |= dict.fromkeys(["cuLaunchKernel", "cuMemAlloc", "cuMemHostAlloc", "cuStreamBeginCapture"], 0)
+    with Detector(DeviceReplay(*heads)) as detect:
+        detect(FRAME)
+        before = {name: driver_calls(name) for name in costs}
+        detect(FRAME[:21, :33], confidence=0.5)
+        assert {name: driver_calls(name) - before[name] for name in costs} == costs
+
+
+@emulated_only
+@pytest.mark.parametrize(("jetson", "rows"), [(False, [32]), (True, [])])
+def test_only_sampled_rows_are_uploaded_and_a_jetson_maps_them(blob_model, monkeypatch, jetson, rows):
+    if jetson:
+        monkeypatch.setenv("EMULATE_JETSON", "1")
+    frame = blob_frame({(2, 1): "red"}, 3)[:96]
+    with Detector(HostBehindDevice(OnnxCpuNetwork(blob_model))) as detect:
+        sizes, upload = [], Stream.upload
+        monkeypatch.setattr(Stream, "upload", lambda *words: (sizes.append(words[-1]), upload(*words)))
+        assert detect(frame).boxes.tolist() == [[96, 48, 144, 96]]
+    assert [size / frame[0].nbytes for size in sizes[:-1]] == rows  # The last is the control block.
+
+
+def test_network_that_breaks_its_capture_still_runs(blob_model, caplog):
+    network = HostBehindDevice(OnnxCpuNetwork(blob_model))
+    network.capturable = True
+    with Detector(network) as detect:
+        assert [detect(numbered_frame(number)).boxes.tolist() for number in (1, 2)] == [box_of(1), box_of(2)]
+    assert caplog.text.count("cannot run as a CUDA graph") == 1
+
+
+def test_tensor_smaller_than_its_spec_is_refused(heads):
+    network = DeviceReplay(*heads)
+    network.tensors["level1"] = Tensor((1, 7, 7), np.dtype(np.float32))
+    with pytest.raises(FovealError, match="'level1' does not match"):
+        Detector(network)
+
+
+@emulated_only
+def test_close_frees_everything_and_results_outlive_it(heads):
+    network = DeviceReplay(*heads)
+    gc.collect()
+    before = live_allocations()
+    with Detector(network) as detect:
+        (found,), _ = detect.stream([[FRAME], [FRAME]])
+        assert live_allocations() > before
+    assert live_allocations() == before
+    assert_same_detections(found, Detector(HostReplay(*heads))(FRAME))

@@ -1,0 +1,143 @@
+"""Decoding and NMS on the GPU equal the CPU path."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from foveal import Detector
+from foveal.spec import Selection
+from support.compare import assert_same_detections
+from support.devices import DeviceReplay
+from support.heads import CODINGS, HostReplay, head_outputs, head_spec, plain_input
+
+pytestmark = pytest.mark.gpu
+FRAME_SIZES = [(90, 160), (101, 67), (32, 64)]
+ODD_VALUES = [np.nan, np.inf, -np.inf, 3e38, -3e38, 65504, 0.0, -0.0]
+
+
+def on_both_paths(spec, outputs, **options):
+    frames = [np.zeros((*size, 3), np.uint8) for size in FRAME_SIZES[: len(outputs["level0"])]]
+    expected = Detector(HostReplay(spec, outputs), **options).batch(frames)
+    with Detector(DeviceReplay(spec, outputs), **options) as detect:
+        for found, wanted in zip(detect.batch(frames), expected, strict=True):
+            assert_same_detections(found, wanted)
+    return expected
+
+
+def normal(rng, mean, spread):
+    return lambda shape: rng.normal(mean, spread, shape)
+
+
+@settings(max_examples=150)
+@given(
+    coding=st.sampled_from(list(CODINGS)),
+    scoring=st.sampled_from(["sigmoid", "softmax", "linear"]),
+    classes=st.sampled_from([2, 3, 17]),
+    anchors=st.sampled_from([((12, 20),), ((6, 9), (20, 11), (30, 30))]),
+    layout=st.fixed_dictionaries(dict.fromkeys(["objectness", "background", "channels_last"], st.booleans())),
+    selection=st.builds(
+        Selection,
+        st.sampled_from([0, 0.3, 0.7, 1]),
+        st.booleans(),
+        st.sampled_from([1, 7, 300]),
+        st.sampled_from([None, ("level", 9), ("class", 4), ("level", 600)]),
+        st.booleans(),
+    ),
+    options=st.fixed_dictionaries(
+        {
+            "confidence": st.sampled_from([0.25, 0, 0.6, 1]),
+            "agnostic": st.booleans(),
+            "objectness": st.sampled_from([0, 0.6]),
+        }
+    ),
+    batch=st.integers(1, 3),
+    dtype=st.sampled_from([np.float32, np.float16]),
+    seed=st.integers(0, 2**32),
+)
+def test_every_coding_and_rule(
+    coding, scoring, classes, anchors, layout, selection, options, batch, dtype, seed
+):
+    spec = head_spec(coding, classes=classes, anchors=anchors, scoring=scoring, selection=selection, **layout)
+    rng = np.random.default_rng(seed)
+    outputs = head_outputs(
+        spec, batch, normal(rng, 0.7, 0.6), normal(rng, -0.5, 1.5), normal(rng, 1, 1), dtype
+    )
+    on_both_paths(spec, outputs, **options)
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+@pytest.mark.parametrize(("scoring", "objectness"), [("sigmoid", False), ("softmax", True), ("linear", True)])
+def test_nan_and_huge_values(coding, scoring, objectness):
+    spec = head_spec(coding, strides=(4, 8), scoring=scoring, objectness=objectness)
+    rng = np.random.default_rng(1)
+    outputs = head_outputs(spec, 2, normal(rng, 0.5, 0.3), normal(rng, 0, 1), normal(rng, 1, 1))
+    for tensor in outputs.values():
+        odd = rng.random(tensor.shape) < 0.5 / tensor.shape[2]
+        tensor[odd] = rng.choice(ODD_VALUES, odd.sum())
+    for multi_label in (False, True):
+        for found in on_both_paths(spec, outputs, multi_label=multi_label):
+            assert len(found)
+            assert np.isfinite(found.boxes).all()
+            assert np.isfinite(found.scores).all()
+
+
+def with_candidates(count, *, levels=None, box=0.5, seed=0, selection=None, classes=8):
+    spec = head_spec(target=plain_input(512, 384), strides=(4,), classes=classes, selection=selection)
+    rng = np.random.default_rng(seed)
+
+    def scores(shape):
+        values = np.full(np.prod(shape), -20.0)
+        logits = rng.normal(1, 1, count) ** 2 if levels is None else rng.integers(0, levels, count)
+        values[rng.choice(values.size, count, replace=False)] = logits
+        return values.reshape(shape)
+
+    return spec, head_outputs(spec, boxes=lambda shape: rng.uniform(box / 2, box, shape), scores=scores)
+
+
+@pytest.mark.parametrize("count", [0, 1, 31, 33, 1023, 1024, 1025, 2500, 30_000, 30_001, 70_000])
+@pytest.mark.parametrize("box", [2, 50], ids=["sparse", "piled up"])
+def test_candidate_counts(count, box):
+    (found,) = on_both_paths(*with_candidates(count, box=box), multi_label=True, iou=0.2, max_detections=300)
+    assert found.overflowed == (count > 30_000)
+    assert bool(len(found)) == bool(count)
+    if count >= 1023:
+        assert (len(found) == 300) == (box == 2)  # Piled-up boxes make NMS read every candidate.
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from([40, 3000, 40_000]),
+    st.sampled_from([1, 2, 5]),
+    st.sampled_from([3, 40]),
+    st.integers(0, 99),
+)
+def test_ties(count, levels, box, seed):
+    spec, outputs = with_candidates(count, levels=levels, box=box, seed=seed)
+    (found,) = on_both_paths(spec, outputs, multi_label=True, max_detections=500)
+    assert len(set(found.scores)) <= levels < len(found)
+
+
+@pytest.mark.parametrize("top_k", [("level", 1500), ("class", 200)])
+def test_top_k_carries_across_chunks(top_k):
+    spec, outputs = with_candidates(5000, selection=Selection(1, True, 5000, top_k))
+    (found,) = on_both_paths(spec, outputs)
+    assert len(found) == (1500 if top_k[0] == "level" else 8 * 200)
+
+
+@pytest.mark.parametrize("classes", [1, 1203])
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_class_counts(classes, multi_label):
+    spec, rng = head_spec(classes=classes), np.random.default_rng(2)
+    outputs = head_outputs(spec, scores=normal(rng, -1, 1))
+    outputs["level0"][0, 0, -1, 0] = 9
+    (found,) = on_both_paths(spec, outputs, multi_label=multi_label)
+    assert found.labels[0] == f"class {classes - 1}"
+
+
+def test_empty_image_inside_a_batch():
+    spec = head_spec()
+    outputs = head_outputs(spec, 3, scores=normal(np.random.default_rng(3), 0, 1))
+    for tensor in outputs.values():
+        tensor[1, :, 4:] = -20
+    assert [bool(len(found)) for found in on_both_paths(spec, outputs)] == [True, False, True]

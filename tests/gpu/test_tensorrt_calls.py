@@ -1,0 +1,145 @@
+"""Foveal's side of building, caching and loading engines. See `support.tensorrt_stand_in`."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from foveal import Detector, FovealError
+from foveal.build.half import is_half
+from foveal.build.library import load_library
+from foveal.cli import main
+from foveal.onnx_files import save_model
+from support.blobs import blob_detector, blob_frame
+from support.tensorrt_stand_in import StandIn
+
+pytestmark = pytest.mark.skipif(
+    "TENSORRT_BINDINGS" not in os.environ,
+    reason="tests/runtime/test_emulated_gpu.py runs it for each version",
+)
+FRAME, BOX = blob_frame({(2, 1): "green"}, 2), [[64, 32, 96, 64]]
+
+
+@pytest.fixture
+def tensorrt(monkeypatch, tmp_path):
+    shutil.copytree(f"{os.environ['FOVEAL_CACHE']}/kernels", tmp_path / "cache" / "kernels")
+    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path / "cache"))
+    load_library.cache_clear()
+    return StandIn(monkeypatch)
+
+
+@pytest.fixture
+def engine(tmp_path):
+    return tmp_path / "my model.engine"
+
+
+def build(model, engine, *options):
+    return main(["build", str(model), "-o", str(engine), *options])
+
+
+def test_default_is_fp16_in_the_way_that_the_version_takes(tensorrt, blob_model, engine):
+    assert build(blob_model, engine, "--workspace", "512") == 0
+    (built,) = tensorrt.builds
+    weakly_typed = tensorrt.version < (11,)
+    assert ("FP16" in built.flags, is_half(built.model)) == (weakly_typed, not weakly_typed)
+    assert (built.network_flags == 0) == weakly_typed
+    assert built.pools == {"WORKSPACE": 512 * 2**20}
+    assert [shape[0] for shape in built.shapes] == [1, 4, 4]
+    with Detector(engine) as detect:
+        assert "FP16 on Emulated GPU" in detect.description
+        assert [found.boxes.tolist() for found in detect.batch([FRAME] * 7)] == [BOX] * 7
+    assert [context.batch for context in tensorrt.contexts[-2:]] == [4, 3]
+
+
+def test_fp32_turns_tf32_off(tensorrt, blob_model, engine):
+    assert build(blob_model, engine, "--precision", "fp32") == 0
+    assert tensorrt.builds[0].flags == set()
+    assert not is_half(tensorrt.builds[0].model)
+
+
+def test_dla_has_one_batch_size_and_smaller_batches_are_padded(tensorrt, blob_model, engine, capsys):
+    if tensorrt.version == (11, 4, 0):
+        assert build(blob_model, engine, "--dla") == 1
+        assert "TensorRT 11.4.0 has no DLA support" in capsys.readouterr().err
+        return
+    assert build(blob_model, engine, "--dla", "1") == 0
+    (built,) = tensorrt.builds
+    assert (built.config.default_device_type.name, built.config.DLA_core) == ("DLA", 1)
+    assert "GPU_FALLBACK" in built.flags
+    assert Detector(engine)(FRAME).boxes.tolist() == BOX
+    assert {context.batch for context in tensorrt.contexts} == {4}
+
+
+def test_timings_are_reused_unless_refused(tensorrt, blob_model, engine, tmp_path):
+    (tmp_path / "other").write_bytes(b"another GPU's")
+    for options in ([], [], ["--timing-cache", str(tmp_path / "other")]):
+        assert build(blob_model, engine, *options) == 0
+    assert [built.timings for built in tensorrt.builds] == [b"", b"timings", b""]
+
+
+def test_onnx_file_is_built_once_for_each_model_and_version(tensorrt, blob_model, tmp_path):
+    def builds_after_running(model):
+        assert Detector(model)(FRAME).boxes.tolist() == BOX
+        return len(tensorrt.builds)
+
+    assert builds_after_running(blob_model) == 1
+    assert builds_after_running(shutil.copy(blob_model, tmp_path / "copy.onnx")) == 1
+    save_model(blob_detector(names=("a", "b", "c")), tmp_path / "copy.onnx")
+    assert builds_after_running(tmp_path / "copy.onnx") == 2
+    for cached in tmp_path.glob("cache/engines/*/*.engine"):
+        assert "Emulated-GPU" in cached.parent.name
+        assert ".".join(map(str, tensorrt.version)) in cached.parent.name
+        cached.write_bytes(cached.read_bytes()[:100])
+    assert builds_after_running(blob_model) == 3
+
+
+def test_engine_from_bare_trtexec_finds_its_spec(tensorrt, blob_model, engine):
+    engine.write_bytes(tensorrt.plan(blob_model.read_bytes()))
+    save_model(blob_detector(names=("a", "b", "c")), engine.with_name("another.onnx"))
+    with pytest.raises(FovealError, match=r"No spec in .* belongs to my model.engine"):
+        Detector(engine)
+    shutil.copy(f"{blob_model}.spec.json", engine.parent)
+    with Detector(engine) as detect:
+        assert (detect.max_batch, detect(FRAME).labels) == (1, ["green"])
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (
+            lambda plan: plan(version=(10, 1, 0)),
+            "was built by TensorRT 10.1.0, and this machine has TensorRT 1",
+        ),
+        (
+            lambda plan: plan(gpu="Orin", name="foveal[fp16|Orin]"),
+            "built for Orin, and this GPU is Emulated GPU",
+        ),
+        (lambda plan: plan(gpu="Orin"), "does not load on this GPU.*deserialization failed"),
+        (lambda plan: plan()[:5000], "cut short at 5,000 bytes"),
+        (lambda plan: b'\2\0\0\0{"":0}' + plan(), "made by Ultralytics"),
+        (lambda plan: b"", "not a TensorRT engine"),
+    ],
+)
+def test_refused_engine_is_explained(tensorrt, blob_model, engine, make, cause):
+    engine.write_bytes(make(lambda **origin: tensorrt.plan(blob_model.read_bytes(), **origin)))
+    with pytest.raises(FovealError, match=f"(?s){cause}.*foveal build MODEL.onnx -o '.*my model.engine'"):
+        Detector(engine)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda outputs: outputs | {"score": outputs["score"] - np.log(2)},
+        lambda outputs: outputs | {"box": outputs["box"] + 0.1},
+        lambda outputs: outputs | {"box": outputs["box"] * np.nan},
+        lambda outputs: outputs | {"score": outputs["score"][::-1]},
+    ],
+    ids=["halved scores", "grown boxes", "NaN", "mixed-up batch"],
+)
+def test_miscompiled_engine_is_not_written(tensorrt, blob_model, engine, capsys, spoil):
+    engine.write_bytes(b"the engine in use")
+    tensorrt.spoil = spoil
+    assert build(blob_model, engine) == 1
+    assert "disagrees with its ONNX file" in capsys.readouterr().err
+    assert engine.read_bytes() == b"the engine in use"

@@ -1,0 +1,126 @@
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import pytest
+
+from foveal import Detector, FovealError, Frame
+from foveal.build import library
+from foveal.cli import main
+from foveal.files import check_output, replacing
+from foveal.networks import choice
+from support.blobs import blob_frame
+
+FRAME = blob_frame({(1, 1): "red", (6, 2): "blue"}, 3)
+BOXES = [[48, 48, 96, 96], [288, 96, 336, 144]]
+
+
+@pytest.fixture
+def detect(blob_model):
+    with Detector(blob_model, backend="cpu") as detector:
+        yield detector
+
+
+def test_result(detect):
+    found = detect(FRAME)
+    detect(blob_frame({(0, 0): "green"}))
+    assert (found.boxes.tolist(), found.class_ids.tolist(), found.labels) == (BOXES, [0, 2], ["red", "blue"])
+    assert found.scores.tolist() == pytest.approx([1 / (1 + np.exp(-4))] * 2)
+    assert found[found.class_ids == 2].labels == found[-1].labels == found[1:].labels == ["blue"]
+    assert [each.labels for each in found] == [["red"], ["blue"]]
+
+
+def test_formats_and_odd_arrays_in_one_batch(detect):
+    read_only = np.asfortranarray(FRAME)
+    read_only.flags.writeable = False
+    frames = [
+        read_only,
+        Frame(FRAME[..., ::-1], "rgb"),
+        cv2.cvtColor(FRAME, cv2.COLOR_BGR2BGRA),
+        np.pad(FRAME, ((5, 5), (3, 3), (0, 0)))[5:-5, 3:-3],
+        np.broadcast_to(FRAME, (1, *FRAME.shape))[0],
+    ]
+    *colour, grey = detect.batch([*frames, FRAME[..., 0]])
+    assert [(found.boxes.tolist(), found.labels) for found in colour] == [(BOXES, ["red", "blue"])] * 5
+    assert grey.boxes.shape == (0, 4)
+
+
+def test_stream_keeps_its_batches(detect):
+    assert [len(found) for found in detect.stream([[FRAME] * 9, [], [FRAME]])] == [9, 0, 1]
+    assert detect.batch([]) == []
+
+
+def test_thresholds_for_one_call_and_for_good(detect):
+    assert [len(detect(FRAME, confidence=0.99)), len(detect(FRAME))] == [0, 2]
+    detect.confidence = 0.99
+    assert len(detect(FRAME)) == 0
+
+
+def test_threads(detect):
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda column: detect(blob_frame({(column % 8, 0): "red"})), range(64))
+    assert [each.boxes[0, 0] for each in found] == [column % 8 * 16 for column in range(64)]
+
+
+def test_closed(detect):
+    detect.close()
+    with pytest.raises(FovealError, match="closed"):
+        detect(FRAME)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"confidence": 25},
+        {"iou": float("nan")},
+        {"confidence": "0.5"},
+        {"max_detections": 0},
+        {"backend": "gpu"},
+    ],
+)
+def test_bad_settings(blob_model, options):
+    with pytest.raises(FovealError, match=r"must be|Unknown back end"):
+        Detector(blob_model, **options)
+
+
+def test_wrong_files(blob_model, tmp_path):
+    with pytest.raises(FovealError, match="no model file"):
+        Detector(tmp_path / "missing.onnx")
+    with pytest.raises(FovealError, match=r"is a checkpoint.*foveal export"):
+        Detector(shutil.copy(blob_model, tmp_path / "best.PT"))
+
+
+def test_a_gpu_is_never_passed_over_in_silence(blob_model, monkeypatch, caplog):
+    monkeypatch.setattr(choice, "has_gpu", lambda: True)
+    monkeypatch.setattr(library, "installed_module", lambda: None)
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
+    assert not Detector(blob_model).on_gpu
+    assert "has a GPU but no TensorRT" in caplog.text
+
+
+def test_the_cpu_path_loads_no_heavy_library(blob_model):
+    script = f"import foveal, sys; foveal.Detector({str(blob_model)!r}, backend='cpu'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "onnxruntime" in modules
+    assert not {"torch", "onnx", "cuda.bindings", "tensorrt_rtx"} & set(modules)
+
+
+def test_missing_extra_is_named(monkeypatch, capsys, blob_model):
+    monkeypatch.delitem(sys.modules, "foveal.networks.onnx_runtime", raising=False)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert main(["run", str(blob_model), "--backend", "cpu", "--source", "unread.jpg"]) == 1
+    assert "onnxruntime is not installed. Install Foveal with one platform extra" in capsys.readouterr().err
+
+
+def test_files_are_whole_or_untouched(tmp_path):
+    path, link = tmp_path / "model", tmp_path / "link"
+    path.write_text("old")
+    link.symlink_to(path)
+    with pytest.raises(ZeroDivisionError), replacing(path) as scratch:
+        _ = scratch.write_text("half") / 0
+    assert (path.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
+    with pytest.raises(FovealError, match="also an input"):
+        check_output(link, [path])

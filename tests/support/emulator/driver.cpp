@@ -1,0 +1,201 @@
+// A libcuda.so.1 that runs the CPU-built kernels, so that Foveal and NVIDIA's bindings run unchanged on it.
+//
+// It is as strict and as late as CUDA allows: calls need a current context, new memory holds rubbish, and
+// a stream does nothing until something waits for it.
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+void run_block(const std::function<void()>& body, unsigned x, unsigned y, unsigned threads);
+
+namespace {
+
+enum { OK = 0, INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_FOUND = 500, NOT_WHILE_CAPTURING = 900, CAPTURE_BROKEN = 901 };
+using Work = std::function<void()>;
+using Graph = std::vector<Work>;
+
+struct Stream {
+    std::deque<Work> pending;
+    size_t done = 0;
+    Graph* capture = nullptr;
+    bool capture_broken = false;
+
+    void run_until(size_t count) {
+        while (done < count && !pending.empty()) {
+            const Work work = std::move(pending.front());
+            pending.pop_front();
+            ++done;
+            work();
+        }
+    }
+};
+
+struct Event {
+    Stream* stream;
+    size_t count;
+};
+
+std::recursive_mutex lock;
+thread_local int context_depth;
+Stream default_stream;
+std::set<Stream*> streams{&default_stream};
+std::map<char*, size_t> allocations;
+std::map<std::string, long> call_counts;
+
+Stream* resolve(Stream* stream) { return uintptr_t(stream) <= 2 ? &default_stream : stream; }
+
+int enqueue(Stream* stream, Work work) {
+    stream = resolve(stream);
+    if (stream->capture)
+        stream->capture->push_back(work);
+    else
+        stream->pending.push_back(work);
+    return OK;
+}
+
+int copy(void* to, const void* from, size_t size, Stream* stream) {
+    return enqueue(stream, [=] { std::memcpy(to, from, size); });
+}
+
+int allocate(void** address, size_t size) {
+    if (!size || posix_memalign(address, 256, size)) return INVALID_VALUE;
+    allocations[static_cast<char*>(std::memset(*address, 0xcd, size))] = size;
+    return OK;
+}
+
+int release(char* address) {
+    if (!allocations.erase(address)) return INVALID_VALUE;
+    for (Stream* stream : streams) stream->run_until(SIZE_MAX);
+    std::free(address);
+    return OK;
+}
+
+void* own_symbol(const char* name) {
+    Dl_info self;
+    dladdr(reinterpret_cast<void*>(resolve), &self);
+    return dlsym(dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
+}
+
+}  // namespace
+
+#define IN_CONTEXT                                           \
+    const std::lock_guard<std::recursive_mutex> guard(lock); \
+    ++call_counts[__func__];                                 \
+    if (!context_depth) return INVALID_CONTEXT
+
+extern "C" {
+
+long emulator_calls(const char* name) { return call_counts[name]; }
+long emulator_allocations() { return allocations.size(); }
+
+int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int* status) {
+    *function = own_symbol(name);
+    if (status) *status = !*function;
+    return OK;
+}
+
+int cuInit(unsigned) { return OK; }
+int cuDriverGetVersion(int* version) { return *version = 13000, OK; }
+int cuDeviceGetCount(int* count) { return *count = 1, OK; }
+int cuDeviceGet(int* device, int index) { return *device = index, OK; }
+int cuDeviceGetName(char* name, int size, int) { return std::strncpy(name, "Emulated GPU", size), OK; }
+
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+    const std::map<int, int> known{{18, std::getenv("EMULATE_JETSON") != nullptr}, {75, 8}, {76, 7}};
+    return known.count(attribute) ? *value = known.at(attribute), OK : INVALID_VALUE;
+}
+
+int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &lock, OK; }
+int cuCtxPushCurrent(void* context) { return context == &lock ? ++context_depth, OK : INVALID_CONTEXT; }
+int cuCtxPopCurrent(void** context) { IN_CONTEXT; return --context_depth, *context = &lock, OK; }
+
+int cuMemAlloc(void** address, size_t size) { IN_CONTEXT; return allocate(address, size); }
+int cuMemHostAlloc(void** address, size_t size, unsigned) { IN_CONTEXT; return allocate(address, size); }
+int cuMemHostGetDevicePointer(void** address, void* host, unsigned) { IN_CONTEXT; return *address = host, OK; }
+int cuMemFree(char* address) { IN_CONTEXT; return release(address); }
+int cuMemFreeHost(char* address) { IN_CONTEXT; return release(address); }
+
+int cuPointerGetAttribute(int* ordinal, int attribute, char* address) {
+    const std::lock_guard<std::recursive_mutex> guard(lock);
+    auto block = allocations.upper_bound(address);
+    if (attribute != 9 || block == allocations.begin()) return INVALID_VALUE;
+    --block;
+    return address < block->first + block->second ? *ordinal = 0, OK : INVALID_VALUE;
+}
+
+int cuMemcpyHtoDAsync(void* to, void* from, size_t size, Stream* s) { IN_CONTEXT; return copy(to, from, size, s); }
+int cuMemcpyDtoHAsync(void* to, void* from, size_t size, Stream* s) { IN_CONTEXT; return copy(to, from, size, s); }
+int cuMemcpyDtoDAsync(void* to, void* from, size_t size, Stream* s) { IN_CONTEXT; return copy(to, from, size, s); }
+
+int cuModuleLoadData(void** module, const char* cubin) {
+    IN_CONTEXT;
+    return std::memcmp(cubin, "\177ELF", 4) ? INVALID_VALUE : (*module = &lock, OK);
+}
+int cuModuleUnload(void*) { IN_CONTEXT; return OK; }
+int cuModuleGetFunction(void** kernel, void*, const char* name) { IN_CONTEXT; return (*kernel = own_symbol(name)) ? OK : NOT_FOUND; }
+
+// Every kernel takes two pointers.
+int cuLaunchKernel(void (*kernel)(void*, void*), unsigned columns, unsigned rows, unsigned, unsigned threads, unsigned,
+                   unsigned, unsigned, Stream* stream, void*** arguments, void**) {
+    IN_CONTEXT;
+    if (!columns || !rows) return INVALID_VALUE;
+    const Work body = [kernel, first = *arguments[0], second = *arguments[1]] { kernel(first, second); };
+    return enqueue(stream, [=] {
+        for (unsigned block = columns * rows; block--;) run_block(body, block % columns, block / columns, threads);
+    });
+}
+
+int cuStreamCreate(Stream** stream, unsigned) { IN_CONTEXT; return streams.insert(*stream = new Stream), OK; }
+// Events may still refer to it, so it is never deleted.
+int cuStreamDestroy(Stream* stream) { IN_CONTEXT; return stream->run_until(SIZE_MAX), streams.erase(stream), OK; }
+
+int cuStreamSynchronize(Stream* stream) {
+    IN_CONTEXT;
+    stream = resolve(stream);
+    if (stream->capture) return stream->capture_broken = true, NOT_WHILE_CAPTURING;
+    return stream->run_until(SIZE_MAX), OK;
+}
+
+int cuEventCreate(Event** event, unsigned) { IN_CONTEXT; return *event = new Event{&default_stream, 0}, OK; }
+int cuEventDestroy(Event* event) { IN_CONTEXT; return delete event, OK; }
+int cuEventElapsedTime(float* milliseconds, Event*, Event*) { IN_CONTEXT; return *milliseconds = 1, OK; }
+
+int cuEventRecord(Event* event, Stream* stream) {
+    IN_CONTEXT;
+    stream = resolve(stream);
+    return *event = {stream, stream->done + stream->pending.size()}, OK;
+}
+
+int cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+    IN_CONTEXT;
+    return enqueue(stream, [mark = *event] { mark.stream->run_until(mark.count); });
+}
+
+int cuStreamBeginCapture(Stream* stream, int) { IN_CONTEXT; return stream->capture = new Graph, stream->capture_broken = false, OK; }
+
+int cuStreamEndCapture(Stream* stream, Graph** graph) {
+    IN_CONTEXT;
+    *graph = stream->capture;
+    stream->capture = nullptr;
+    return stream->capture_broken ? CAPTURE_BROKEN : OK;
+}
+
+int cuGraphInstantiateWithFlags(Graph** copy, Graph* graph, uint64_t) { IN_CONTEXT; return *copy = new Graph(*graph), OK; }
+int cuGraphDestroy(Graph* graph) { IN_CONTEXT; return delete graph, OK; }
+int cuGraphExecDestroy(Graph* graph) { IN_CONTEXT; return delete graph, OK; }
+
+int cuGraphLaunch(Graph* graph, Stream* stream) {
+    IN_CONTEXT;
+    for (const Work& work : *graph) enqueue(stream, work);
+    return OK;
+}
+}

@@ -1,0 +1,180 @@
+"""TensorRT's real Python bindings, with stand-ins for the classes that need its libraries and a GPU.
+
+Using a name that the real class lacks in that version fails, and so does a call that fits none of its
+signatures' lengths. An "engine" is the ONNX file, run by ONNX Runtime. This checks Foveal's side of the
+conversation, and proves nothing about TensorRT.
+"""
+
+import importlib
+import os
+import pickle
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+
+from foveal.networks.onnx_runtime import OnnxCpuNetwork, describe, open_session
+from support.devices import run_on_host
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+VERSIONS = ("10.3.0", "11.4.0.106")
+ENTRY_POINTS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInferRuntime_INTERNAL
+createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry
+getNvOnnxParserVersion getPluginRegistry initLibNvInferPlugins"""
+
+
+def environment_for(version, driver_folder):
+    """Libraries with TensorRT's entry points, which do nothing, let the bindings load."""
+    source = "".join(f"void* {name}() {{ return 0; }}" for name in ENTRY_POINTS.split())
+    for name in ("nvinfer", "nvonnxparser", "nvinfer_plugin"):
+        library = driver_folder / f"lib{name}.so.{version[:2]}"
+        subprocess.run(
+            ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True
+        )
+    return {"TENSORRT_BINDINGS": str(TOOLS / f"tensorrt-{version}")}
+
+
+def _argument_counts(method):
+    for signature in re.findall(r"\w+\(self: [^,)]+(.*)\) ->", method.__doc__):
+        most = len(re.findall(r", \w+: ", signature))
+        yield from range(most - signature.count(" = "), most + 1)
+
+
+def checked(real, **members):
+    """An object with these members, reachable only by names that the real class has."""
+
+    class Checked:
+        def __getattr__(self, name):
+            declared, member = getattr(real, name), members[name]
+            if not callable(member):
+                return member
+
+            def call(*arguments):
+                assert len(arguments) in set(_argument_counts(declared)), declared.__doc__
+                return member(*arguments)
+
+            return call
+
+        def __setattr__(self, name, value):
+            assert getattr(real, name).fset
+            members[name] = value
+
+    return Checked()
+
+
+class StandIn:
+    """`builds` lists each build's settings. `spoil` alters an engine's outputs, as a miscompile would."""
+
+    def __init__(self, monkeypatch):
+        monkeypatch.syspath_prepend(os.environ["TENSORRT_BINDINGS"])
+        self.real = real = importlib.import_module("tensorrt_bindings")
+        self.version = tuple(map(int, real.__version__.split(".")[:3]))
+        self.builds, self.contexts, self.spoil = [], [], lambda outputs: outputs
+        replaced = {"Builder": self.builder, "OnnxParser": self.parser, "Runtime": self.runtime}
+        monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(**vars(real) | replaced))
+
+    def plan(self, content, *, name="", batches=None, version=None, gpu="Emulated GPU"):
+        body = pickle.dumps((content, name, batches, gpu))
+        return struct.pack("<4s12xQ4B", b"ftrt", 28 + len(body), *(version or self.version), 0) + body
+
+    def parser(self, network, logger):
+        def parse(content):
+            self._parsed = content
+            return True
+
+        return checked(self.real.OnnxParser, parse=parse)
+
+    def builder(self, logger):
+        real, build = self.real, SimpleNamespace(flags={"TF32"}, pools={}, shapes=None, timings=None)
+        timings = checked(real.ITimingCache, serialize=lambda: b"timings")
+        build.config = checked(
+            real.IBuilderConfig,
+            set_flag=lambda flag: build.flags.add(flag.name),
+            clear_flag=lambda flag: build.flags.remove(flag.name),
+            set_memory_pool_limit=lambda pool, size: build.pools.update({pool.name: size}),
+            add_optimization_profile=lambda profile: 0,
+            create_timing_cache=lambda blob: setattr(build, "timings", blob) or timings,
+            set_timing_cache=lambda cache, ignore_mismatch: build.timings in (b"", b"timings"),
+            get_timing_cache=lambda: timings,
+        )
+
+        def build_serialized_network(network, config):
+            assert isinstance(config.progress_monitor, real.IProgressMonitor)
+            build.model = onnx.load_model_from_string(self._parsed)
+            self.builds.append(build)
+            batches = build.shapes and [shape[0] for shape in build.shapes]
+            return self.plan(self._parsed, name=network.name, batches=batches)
+
+        return checked(
+            real.Builder,
+            num_DLA_cores=2,
+            create_network=lambda flags: (
+                setattr(build, "network_flags", flags) or checked(real.INetworkDefinition)
+            ),
+            create_builder_config=lambda: build.config,
+            create_optimization_profile=lambda: checked(
+                real.IOptimizationProfile, set_shape=lambda name, *shapes: setattr(build, "shapes", shapes)
+            ),
+            build_serialized_network=build_serialized_network,
+        )
+
+    def runtime(self, logger):
+        def deserialize_cuda_engine(plan):
+            whole = plan[:4] == b"ftrt" and struct.unpack_from("<Q3B", plan, 16) == (len(plan), *self.version)
+            content, _, batches, gpu = pickle.loads(plan[28:]) if whole else [None] * 4
+            if gpu != "Emulated GPU":
+                logger.log(self.real.ILogger.Severity.ERROR, "Engine deserialization failed.")
+                return None
+            return self.engine(content, batches)
+
+        return checked(self.real.Runtime, deserialize_cuda_engine=deserialize_cuda_engine)
+
+    def engine(self, content, batches):
+        real, (spec, tensors) = self.real, describe(open_session(content), content)
+        names, modes = list(tensors), real.TensorIOMode
+        return checked(
+            real.ICudaEngine,
+            num_io_tensors=len(names),
+            device_memory_size_v2=1000,
+            get_tensor_name=names.__getitem__,
+            get_tensor_mode=lambda name: modes.INPUT if name == spec.input_name else modes.OUTPUT,
+            get_tensor_dtype=lambda name: real.float16 if tensors[name].dtype == np.float16 else real.float32,
+            get_tensor_format=lambda name: real.TensorFormat.LINEAR,
+            get_tensor_shape=lambda name: real.Dims([-1 if batches else 1, *tensors[name].shape]),
+            get_tensor_profile_shape=lambda name, _: [real.Dims([n, *tensors[name].shape]) for n in batches],
+            create_execution_context=lambda _: self.context(OnnxCpuNetwork(content), tensors, batches or [1]),
+        )
+
+    def context(self, network, tensors, batches):
+        state = SimpleNamespace(addresses={}, batch=None, memory=0)
+        self.contexts.append(state)
+
+        def set_input_shape(name, shape):
+            state.batch = shape[0]
+            return batches[0] <= shape[0] <= batches[-1]
+
+        def execute_async_v3(stream):
+            assert state.memory >= 1000
+            assert all(state.addresses[name] % 256 == 0 for name in tensors)
+            run_on_host(
+                lambda images: self.spoil(network(images)),
+                tensors,
+                network.spec.input_name,
+                state.batch,
+                state.addresses,
+                stream,
+            )
+            return True
+
+        return checked(
+            self.real.IExecutionContext,
+            set_input_shape=set_input_shape,
+            set_device_memory=lambda address, size: setattr(state, "memory", size),
+            set_tensor_address=lambda name, address: state.addresses.update({name: address}) or True,
+            execute_async_v3=execute_async_v3,
+        )
