@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
@@ -30,6 +31,8 @@ class Pipeline(Protocol):
         self, frames: Sequence[Frame], thresholds: Thresholds, upcoming: Sequence[Frame] = ()
     ) -> list[Detections]:
         """Detect in one batch. `upcoming` is likely the next call's `frames`, and may be fetched early."""
+
+    def profile(self, frames: Sequence[Frame], thresholds: Thresholds) -> dict[str, float]: ...
 
     def close(self) -> None: ...
 
@@ -75,7 +78,7 @@ class Detector:
         self.objectness = objectness
         self._max_detections = min(int(max_detections or selection.max_detections), MAX_CANDIDATES)
         self._lock = threading.Lock()
-        self._pipeline: Pipeline | None = _open_pipeline(network, self._max_detections)
+        self._pipeline: Pipeline | None = _pipeline_for(network, self._max_detections)
 
     @property
     def max_detections(self) -> int:
@@ -109,22 +112,28 @@ class Detector:
             for start in range(0, len(frames) or 1, self.max_batch):
                 yield frames[start : start + self.max_batch], start + self.max_batch >= len(frames)
 
+    def profile(self, frames: Iterable[Any]) -> dict[str, float]:
+        """The seconds that each stage takes for one batch, of up to `max_batch` frames."""
+        batch = [as_frame(frame) for frame in frames]
+        if not 0 < len(batch) <= self.max_batch:
+            raise FovealError(f"Profile a batch of 1 to {self.max_batch} frames, not {len(batch)}.")
+        with self._lock:
+            return self._open_pipeline().profile(batch, self._thresholds({}))
+
     def _run(
         self, frames: list[Frame], overrides: Overrides, upcoming: Sequence[Frame] = ()
     ) -> list[Detections]:
-        settings: Overrides = {
-            "confidence": self.confidence,
-            "iou": self.iou,
-            "multi_label": self.multi_label,
-            "agnostic": self.agnostic,
-            "objectness": self.objectness,
-            **overrides,
-        }
-        thresholds = Thresholds(**settings)
         with self._lock:
-            if self._pipeline is None:
-                raise FovealError("This detector is closed.")
-            return self._pipeline.run(frames, thresholds, upcoming)
+            return self._open_pipeline().run(frames, self._thresholds(overrides), upcoming)
+
+    def _thresholds(self, overrides: Overrides) -> Thresholds:
+        standing = Thresholds(self.confidence, self.iou, self.multi_label, self.agnostic, self.objectness)
+        return replace(standing, **overrides) if overrides else standing
+
+    def _open_pipeline(self) -> Pipeline:
+        if self._pipeline is None:
+            raise FovealError("This detector is closed.")
+        return self._pipeline
 
     def close(self) -> None:
         with self._lock:
@@ -139,7 +148,7 @@ class Detector:
         self.close()
 
 
-def _open_pipeline(network: HostNetwork | DeviceNetwork, max_detections: int) -> Pipeline:
+def _pipeline_for(network: HostNetwork | DeviceNetwork, max_detections: int) -> Pipeline:
     if isinstance(network, DeviceNetwork):
         from foveal.gpu.pipeline import GpuPipeline
 

@@ -22,6 +22,7 @@ from foveal.thresholds import Thresholds, ranks_by_logit
 
 PROBE_KEY = "foveal.probe"
 _ANCHORS_PER_LEVEL = 32
+_LOG_ODDS_IN_USE = 4  # Scores from 0.02 to 0.98.
 _EVERYTHING = Thresholds(0, 1, multi_label=True, agnostic=False, objectness=0)
 
 
@@ -115,8 +116,10 @@ def measure(network: HostNetwork, probe: str, batch: int) -> Disagreement:
                 boxes, log_odds = _read(outputs, spec, level, np.array(known.places))
                 expected = np.array(known.boxes)
                 sizes = np.tile(np.maximum(expected[:, 2:] - expected[:, :2], level.stride), 2)
+                # Rounding errors grow with a logit's size, and matter less the further it is from a threshold.
+                reach = np.maximum(np.abs(known.log_odds) / _LOG_ODDS_IN_USE, 1)
                 errors.append(
-                    (np.mean(abs(boxes - expected) / sizes), np.mean(abs(log_odds - known.log_odds)))
+                    (np.mean(abs(boxes - expected) / sizes), np.mean(abs(log_odds - known.log_odds) / reach))
                 )
     except (msgspec.DecodeError, IndexError, ValueError) as error:
         raise FovealError(f"The model's probe is damaged ({error}). Export the model again.") from error

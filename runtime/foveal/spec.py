@@ -26,7 +26,8 @@ Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
 Count = Annotated[int, Meta(ge=1, le=MAX_SCORES)]
 Index = Annotated[int, Meta(ge=0, le=MAX_SCORES)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
-Triple = tuple[float, float, float]
+Modest = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Triple = tuple[Modest, Modest, Modest]
 
 
 class _Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -97,9 +98,9 @@ class Deltas(_Part, frozen=True, tag="deltas"):
     Each is first divided by its weight; the size deltas are capped at `max_log_size`.
     """
 
-    origin: float
+    origin: Modest
     weights: tuple[Positive, Positive, Positive, Positive]
-    max_log_size: float
+    max_log_size: Modest
 
 
 class Level(_Part, frozen=True):

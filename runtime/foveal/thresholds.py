@@ -23,7 +23,7 @@ class Thresholds:
     def __post_init__(self) -> None:
         for name in ("confidence", "iou", "objectness"):
             value: object = getattr(self, name)
-            if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            if not (isinstance(value, (float, Real)) and 0 <= float(value) <= 1):
                 raise FovealError(f"{name} must be a number from 0 to 1, not {value!r}.")
 
     def rank_floor(self, spec: ModelSpec) -> float:

@@ -152,3 +152,11 @@ def test_close_frees_everything_and_results_outlive_it(heads):
         assert live_allocations() > before
     assert live_allocations() == before
     assert_same_detections(found, Detector(HostReplay(*heads))(FRAME))
+
+
+def test_profile_times_each_stage_and_disturbs_nothing(heads):
+    with Detector(DeviceReplay(*heads)) as detect:
+        stages = detect.profile([FRAME, FRAME])
+        assert list(stages) == ["upload", "settings", "fit", "network", "decode", "NMS"]
+        assert min(stages.values()) > 0
+        assert_same_detections(detect(FRAME), Detector(HostReplay(*heads))(FRAME))

@@ -19,6 +19,8 @@ COMMANDS = {
         "foveal_calibration.cli.evaluate",
         "compare the accuracy of checkpoints, ONNX files and engines",
     ),
+    "deploy": ("foveal_calibration.cli.deploy", "export, calibrate, build, evaluate and time in one go"),
+    "bench": ("foveal.cli.bench", "time a model on this machine"),
     "finetune": ("foveal_calibration.cli.finetune", "train on your own images, in float or through INT8"),
     "anchors": ("foveal_calibration.cli.anchors", "find anchors that suit a set of labels"),
     "inspect": ("foveal_export.inspect_cli", "say what a checkpoint, ONNX file or engine is"),

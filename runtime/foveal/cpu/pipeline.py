@@ -1,6 +1,7 @@
 """Frames to detections on the CPU."""
 
 from collections.abc import Sequence
+from time import perf_counter
 
 import numpy as np
 
@@ -22,18 +23,32 @@ class CpuPipeline:
     def run(
         self, frames: Sequence[Frame], thresholds: Thresholds, upcoming: Sequence[Frame] = ()
     ) -> list[Detections]:
-        images = self._images[: len(frames)]
-        placements = [
-            fit_into(image, frame, self._network.spec.input)
-            for image, frame in zip(images, frames, strict=True)
-        ]
+        return self._run(frames, thresholds)[0]
+
+    def profile(self, frames: Sequence[Frame], thresholds: Thresholds) -> dict[str, float]:
+        return self._run(frames, thresholds)[1]
+
+    def _run(
+        self, frames: Sequence[Frame], thresholds: Thresholds
+    ) -> tuple[list[Detections], dict[str, float]]:
+        start = perf_counter()
+        images, target = self._images[: len(frames)], self._network.spec.input
+        placements = [fit_into(image, frame, target) for image, frame in zip(images, frames, strict=True)]
+        fitted = perf_counter()
         outputs = self._network(images)
-        return [
+        inferred = perf_counter()
+        found = [
             self._postprocess(
                 {name: tensor[index] for name, tensor in outputs.items()}, placement, thresholds
             )
             for index, placement in enumerate(placements)
         ]
+        seconds = {
+            "fit": fitted - start,
+            "network": inferred - fitted,
+            "decode and NMS": perf_counter() - inferred,
+        }
+        return found, seconds
 
     def close(self) -> None:
         del self._network, self._images

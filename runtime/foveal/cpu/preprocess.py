@@ -31,15 +31,20 @@ def to_bgr(frame: Frame) -> Array:
     return cv2.transform(yuv, yuv_to_bgr(frame.matrix, frame.full_range))
 
 
+def _resize(pixels: Array, width: int, height: int, *, as_float: bool) -> Array:
+    across, down = pixels.shape[1] / width, pixels.shape[0] / height
+    if across == down == 1:
+        return pixels
+    if across % 2 == down % 2 == 1:  # As from 1080 to 360: every sample falls on a pixel's centre.
+        return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    return cv2.resize(pixels.astype(np.float32) if as_float else pixels, (width, height))
+
+
 def fit_into(tensor: Floats, frame: Frame, target: Input) -> Placement:
     """Resize, pad and normalise a frame into a 3 x H x W tensor."""
     placement = place(frame.width, frame.height, target)
     _, _, left, top, width, height = placement
-    pixels = to_bgr(frame)
-    if (width, height) != (frame.width, frame.height):
-        pixels = cv2.resize(
-            pixels.astype(np.float32) if target.resize == "float" else pixels, (width, height)
-        )
+    pixels = _resize(to_bgr(frame), width, height, as_float=target.resize == "float")
     channels = cv2.split(pixels)[:: -1 if target.channels == "rgb" else 1]
     constants = np.array([target.pad, target.mean, target.scale], np.float32).T
     for plane, channel, (pad, mean, scale) in zip(tensor, channels, constants, strict=True):

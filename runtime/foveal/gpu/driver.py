@@ -63,6 +63,11 @@ class Device:
     def __exit__(self, *_: object) -> None:
         cuda.cuCtxPopCurrent()
 
+    def memory_in_use(self) -> int:
+        """Bytes, by every process."""
+        _, free, total = cuda.cuMemGetInfo()
+        return int(total - free)
+
 
 def gpu_holding(address: int) -> int | None:
     attribute = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL

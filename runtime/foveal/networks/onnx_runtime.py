@@ -28,8 +28,8 @@ def open_session(model: StrPath | bytes, providers: Sequence[Any] = ("CPUExecuti
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    # Idle workers would otherwise spin through decoding and NMS, and take the cores that those need.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Spinning workers halve the speed as soon as anything else, such as a video decoder, needs a core.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(
             model if isinstance(model, bytes) else Path(model).read_bytes(), options, list(providers)

@@ -124,6 +124,13 @@ int cuMemHostGetDevicePointer(void** address, void* host, unsigned) { IN_CONTEXT
 int cuMemFree(char* address) { IN_CONTEXT; return release(address); }
 int cuMemFreeHost(char* address) { IN_CONTEXT; return release(address); }
 
+int cuMemGetInfo(size_t* available, size_t* total) {
+    IN_CONTEXT;
+    *available = *total = size_t(8) << 30;
+    for (const auto& block : allocations) *available -= block.second;
+    return OK;
+}
+
 int cuPointerGetAttribute(int* ordinal, int attribute, char* address) {
     const std::lock_guard<std::recursive_mutex> guard(lock);
     auto block = allocations.upper_bound(address);

@@ -1,0 +1,70 @@
+"""How fast a detector is on this machine, on frames that change every call."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foveal.detector import Detector
+from foveal.files import StrPath
+from foveal.frames import Frame
+from foveal.sources import open_source
+
+END_TO_END = "end to end"
+_WARM_UP_CALLS = 3
+_FEWEST_CALLS = 5
+
+
+class Latency(NamedTuple):
+    """In milliseconds."""
+
+    p50: float
+    p99: float
+    calls: int
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Latency":
+        median, tail = (1000 * np.percentile(seconds, (50, 99))).tolist()
+        return cls(median, tail, len(seconds))
+
+
+def sample_frames(source: StrPath, count: int = 16) -> list[Frame]:
+    with open_source(source) as captures:
+        return [capture.frame for capture in islice(captures, count)]
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    start = perf_counter()
+    work(*arguments)
+    return perf_counter() - start
+
+
+def _batches(frames: Sequence[Any], size: int, seconds: float) -> Iterator[list[Any]]:
+    supply, end, calls = cycle(frames), perf_counter() + seconds, 0
+    while calls < _FEWEST_CALLS or perf_counter() < end:
+        yield list(islice(supply, size))
+        calls += 1
+
+
+def latencies(detector: Detector, frames: Sequence[Any], seconds: float) -> dict[str, Latency]:
+    """For one frame at a time: each stage, then the whole call, which is timed apart from them."""
+    for _ in range(_WARM_UP_CALLS):
+        detector.profile(frames[:1])
+    samples: defaultdict[str, list[float]] = defaultdict(list)
+    for batch in _batches(frames, 1, seconds / 2):
+        for stage, cost in detector.profile(batch).items():
+            samples[stage].append(cost)
+    samples[END_TO_END] = [timed(detector, frame) for (frame,) in _batches(frames, 1, seconds / 2)]
+    return {stage: Latency.of(costs) for stage, costs in samples.items()}
+
+
+def throughput(detector: Detector, frames: Sequence[Any], batch: int, seconds: float) -> float:
+    """Frames a second, with each batch uploading while the one before it runs."""
+    for _ in range(_WARM_UP_CALLS):
+        detector.batch([frames[0]] * batch)
+    start = perf_counter()
+    done = sum(map(len, detector.stream(_batches(frames, batch, seconds))))
+    return done / (perf_counter() - start)
