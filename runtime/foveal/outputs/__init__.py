@@ -1,1 +1,44 @@
-"""Where results go."""
+"""Where results go. Each output is imported on first use, with the libraries that only it needs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from foveal.outputs.base import Output
+    from foveal.outputs.json_lines import JsonLines
+    from foveal.outputs.mqtt import Mqtt
+    from foveal.outputs.pictures import Pictures
+    from foveal.outputs.recording import Recording
+    from foveal.outputs.results import Result, to_supervision
+    from foveal.outputs.web import WebPage
+    from foveal.outputs.window import Window
+
+__all__ = [
+    "JsonLines",
+    "Mqtt",
+    "Output",
+    "Pictures",
+    "Recording",
+    "Result",
+    "WebPage",
+    "Window",
+    "to_supervision",
+]
+
+_MODULES = {
+    "JsonLines": "json_lines",
+    "Mqtt": "mqtt",
+    "Output": "base",
+    "Pictures": "pictures",
+    "Recording": "recording",
+    "Result": "results",
+    "WebPage": "web",
+    "Window": "window",
+    "to_supervision": "results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

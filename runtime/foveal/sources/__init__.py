@@ -3,24 +3,45 @@
 import os
 from pathlib import Path
 
-from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.sources.address import Address
-from foveal.sources.base import Capture, Source
-from foveal.sources.images import ImageSource, is_image, list_images
+from foveal.sources.base import Capture, Source, SourceOptions
+from foveal.sources.kinds import kind_of
 
-__all__ = ["Capture", "Source", "open_source"]
+__all__ = ["Capture", "Source", "SourceOptions", "open_source"]
 
 
-def open_source(text: StrPath) -> Source:
-    address = Address(os.fspath(text))
-    path = Path(address.text)
-    if not address.is_path:
-        raise FovealError(f"{address.shown} does not exist.")
-    if path.is_dir():
-        return ImageSource(list_images(path))
-    if is_image(path):
-        return ImageSource([path])
-    from foveal.sources.video import VideoSource
+def open_source(text: StrPath | int, options: SourceOptions | None = None) -> Source:
+    """Open an image, folder, video, webcam number or device, `csi://N`, stream URL or GStreamer pipeline.
 
-    return VideoSource(address)
+    This is one connection, read in order. `foveal.camera.CameraLoop` reconnects and keeps the newest frame.
+    """
+    address = Address(str(text) if isinstance(text, int) else os.fspath(text))
+    options = options or SourceOptions()
+    # Each kind imports its own libraries, so that none waits for another's.
+    match kind_of(address):
+        case "images":
+            from foveal.sources.images import ImageSource, list_images
+
+            path = Path(address.text)
+            return ImageSource(list_images(path) if path.is_dir() else [path])
+        case "video":
+            from foveal.sources.video import VideoSource
+
+            return VideoSource(address, options)
+        case "stream":
+            from foveal.sources.streams import open_stream
+
+            return open_stream(address, options)
+        case "usb":
+            from foveal.sources.usb import open_usb_camera
+
+            return open_usb_camera(address, options)
+        case "csi":
+            from foveal.sources.jetson import open_csi_camera
+
+            return open_csi_camera(address, options)
+        case "pipeline":
+            from foveal.sources.gstreamer import PipelineSource
+
+            return PipelineSource(address.text, address, options)

@@ -7,7 +7,25 @@ from dataclasses import dataclass, field
 
 from typing_extensions import Self
 
+from foveal.errors import FovealError
 from foveal.frames import Frame
+
+
+class LoginError(FovealError):
+    """The camera refused the user name or password."""
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """`gpu` names the GPU that the frames are for: they then come as NV12, and from its decoder if
+    `hardware_decoding` allows. `size` and `fps` choose a USB or CSI camera's mode. A live source fails
+    after `timeout` seconds without a frame."""
+
+    gpu: int | None = None
+    hardware_decoding: bool = True
+    size: tuple[int, int] = (1280, 720)
+    fps: float = 30
+    timeout: float = 10
 
 
 @dataclass(eq=False)

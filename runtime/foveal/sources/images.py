@@ -105,7 +105,7 @@ def _to_bgr(image: Any, path: StrPath) -> Array:
 
 
 class ImageSource(Source):
-    """Each capture's `source` is its file's path. An unreadable image among others is reported and skipped."""
+    """Each capture's `source` is its file's path. One bad image among others is reported and skipped."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths = paths

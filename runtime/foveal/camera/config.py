@@ -1,0 +1,123 @@
+"""The settings of a run, from Python, options or a TOML file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from foveal.errors import FovealError
+from foveal.files import StrPath
+from foveal.networks.choice import Backend
+from foveal.sources.address import redact
+from foveal.sources.base import SourceOptions
+
+MAX_CONFIG_BYTES = 2**20
+MAX_TILES = 256
+_PAIR = re.compile(r"\s*([1-9]\d{0,4})\s*[xX\u00d7]\s*([1-9]\d{0,4})\s*")
+_DEFAULTS = SourceOptions()
+
+
+class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One source and how to read it; docs/cameras.md describes each field."""
+
+    source: str | int
+    name: str | None = None
+    size: str | tuple[int, int] = _DEFAULTS.size
+    fps: float = _DEFAULTS.fps
+    timeout: float = _DEFAULTS.timeout
+    decoder: Literal["auto", "software"] = "auto"
+    region: tuple[float, float, float, float] | None = None
+    tiles: str | tuple[int, int] = (1, 1)
+    overlap: float = 0.2
+
+    def __post_init__(self) -> None:
+        columns, rows = self.grid
+        left, top, right, bottom = self.region or (0, 0, 1, 1)
+        _pair(self.size, "size", "1280x720")
+        for holds, rule in (
+            (self.name is None or self.name.strip(), "name must not be empty"),
+            (0 < self.fps <= 1000, "fps must be above 0, and 1000 at most"),
+            (0 < self.timeout <= 86400, "timeout must be above 0 seconds, and a day at most"),
+            (columns * rows <= MAX_TILES, f"tiles must make {MAX_TILES} at most"),
+            (0 <= self.overlap <= 0.5, "overlap must be from 0 to 0.5"),
+            (0 <= left < right < 1e6 and 0 <= top < bottom < 1e6, "region must be left, top, right, bottom"),
+        ):
+            if not holds:
+                raise FovealError(f"{self!r}: {rule}.")
+
+    @property
+    def text(self) -> str:
+        return str(self.source) if isinstance(self.source, int) else os.fspath(self.source)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return _pair(self.tiles, "tiles", "3x2")
+
+    def source_options(self, gpu: int | None) -> SourceOptions:
+        size = _pair(self.size, "size", "1280x720")
+        return SourceOptions(gpu, self.decoder == "auto", size, self.fps, self.timeout)
+
+    def __repr__(self) -> str:
+        return f"Camera {self.name or redact(self.text)!r}"
+
+
+def _pair(value: str | tuple[int, int], field: str, example: str) -> tuple[int, int]:
+    match = _PAIR.fullmatch(value if isinstance(value, str) else "x".join(map(str, value)))
+    if not match:
+        raise FovealError(f"{field} must look like {example}, not {value!r}.")
+    return int(match[1]), int(match[2])
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A TOML file's keys, which are the options of `foveal run`."""
+
+    model: str | None = None
+    camera: tuple[Camera, ...] = ()
+    confidence: float | None = None
+    iou: float | None = None
+    multi_label: bool | None = None
+    agnostic: bool | None = None
+    objectness: float | None = None
+    max_detections: int | None = None
+    backend: Backend | None = None
+    gpu: int | None = None
+    json: str | None = None
+    save: str | None = None
+    segment: Annotated[float, Meta(gt=0)] | None = None
+    show: bool = False
+    mqtt: str | None = None
+    web: str | int | bool = False
+    web_token: str | None = None
+    max_frames: Annotated[int, Meta(gt=0)] | None = None
+
+
+def read_config(path: StrPath) -> Config:
+    """Paths in the file are relative to it."""
+    with Path(path).open("rb") as file:
+        content = file.read(MAX_CONFIG_BYTES + 1)
+    if len(content) > MAX_CONFIG_BYTES:
+        raise FovealError(f"{path} is larger than {MAX_CONFIG_BYTES} bytes, the limit for a config file.")
+    try:
+        config = msgspec.toml.decode(content.decode("utf-8-sig"), type=Config)
+    except UnicodeDecodeError:
+        raise FovealError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (msgspec.DecodeError, FovealError, RecursionError) as error:
+        raise FovealError(f"{path}: {redact(str(error)).rstrip('.')}.") from None
+    folder = Path(path).parent
+    changes: dict[str, Any] = {
+        key: os.path.join(folder, value)  # noqa: PTH118 (a final slash marks a folder, and Path drops it)
+        for key in ("model", "json", "save")
+        if (value := getattr(config, key)) not in (None, "-")
+    }
+    cameras = tuple(_beside(folder, camera) for camera in config.camera)
+    return msgspec.structs.replace(config, camera=cameras, **changes)
+
+
+def _beside(folder: Path, camera: Camera) -> Camera:
+    path = folder / camera.text
+    if camera.text.isdecimal() or not camera.text or not os.path.lexists(path):
+        return camera
+    return msgspec.structs.replace(camera, source=str(path))

@@ -1,0 +1,204 @@
+"""Frames from every source, through one detector, to every output."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+from typing_extensions import Self
+
+from foveal.camera.config import Camera
+from foveal.camera.feeds import Feed, FileFeed, Opener
+from foveal.camera.live_feed import LiveFeed
+from foveal.camera.tiles import Rectangle, crop, merge, views_of
+from foveal.detections import Detections
+from foveal.detector import Detector
+from foveal.errors import FovealError
+from foveal.files import StrPath
+from foveal.frames import Frame
+from foveal.outputs.base import POLL, Output
+from foveal.outputs.results import CameraStatus, Result, RunState
+from foveal.sources import Capture, open_source
+from foveal.sources.address import Address
+from foveal.sources.kinds import is_live, kind_of
+
+_IDLE = 0.05  # How soon an idle loop sees that it should stop.
+_FEED_PATIENCE = 0.5
+
+log = logging.getLogger("foveal")
+
+
+class _Job(NamedTuple):
+    feed: Feed
+    capture: Capture
+    views: list[Rectangle]
+
+
+def describe_cameras(cameras: Sequence[Camera]) -> list[CameraStatus]:
+    """Each camera's name and medium. Refuses a source that cannot exist, without opening any."""
+    if not cameras:
+        raise FovealError("There is no source. Pass --source, such as --source 0 for the first webcam.")
+    statuses = []
+    for camera in cameras:
+        address = Address(camera.text)
+        name = camera.name or address.shown
+        if is_live(address):
+            statuses.append(CameraStatus(name, "live"))
+        else:
+            statuses.append(CameraStatus(name, "images" if kind_of(address) == "images" else "video"))
+    name, uses = Counter(status.name for status in statuses).most_common(1)[0]
+    if uses > 1:
+        raise FovealError(f"{uses} sources are called {name!r}. Give each a name of its own with --name.")
+    return statuses
+
+
+class CameraLoop:
+    """Iterating it gives each frame's `Result`, after the outputs have had it. Closing it closes them.
+
+    It ends when every source has, at `max_frames` results, or after `stop`. If a file could not be read,
+    the others finish first and then it raises. `opener` stands in for `open_source`.
+    """
+
+    def __init__(
+        self,
+        detector: Detector,
+        cameras: Iterable[Camera | StrPath | int],
+        outputs: Iterable[Output] = (),
+        *,
+        max_frames: int | None = None,
+        gpu: int = 0,
+        opener: Opener = open_source,
+    ) -> None:
+        self._detector = detector
+        self._max_frames = max_frames
+        self._signals: SimpleQueue[None] = SimpleQueue()
+        self._feeds: deque[Feed] = deque()
+        self.state = RunState(outputs=tuple(outputs))
+        try:
+            chosen = [item if isinstance(item, Camera) else Camera(_as_source(item)) for item in cameras]
+            self.state.cameras = describe_cameras(chosen)
+            for output in self.state.outputs:
+                output.attach(self.state)
+        except BaseException:
+            self.close()
+            raise
+        for camera, status in zip(chosen, self.state.cameras, strict=True):
+            kind = LiveFeed if status.live else FileFeed
+            feed = kind(camera, status, gpu if detector.on_gpu else None, opener, self._wake)
+            if isinstance(feed, FileFeed):
+                feed.depth = -(-detector.max_batch // len(chosen))
+            self._feeds.append(feed)
+            feed.thread.start()
+        self._results = self._detect()
+
+    def __iter__(self) -> Iterator[Result]:
+        return self._results
+
+    def run(self) -> None:
+        """Leave the results to the outputs."""
+        deque(self, maxlen=0)
+
+    def stop(self) -> None:
+        """Safe in any thread, and in a signal handler."""
+        self.state.stopping = True
+
+    def _wake(self) -> None:
+        if self._signals.empty():
+            self._signals.put(None)
+
+    def _detect(self) -> Iterator[Result]:
+        waiting: deque[list[_Job]] = deque()
+
+        def batches() -> Iterator[list[Frame]]:
+            for jobs in self._rounds():
+                waiting.append(jobs)
+                yield [crop(job.capture.frame, view) for job in jobs for view in job.views]
+
+        # Reading ahead overlaps a file's upload with the network, but would make a live frame older.
+        live = any(camera.live for camera in self.state.cameras)
+        for found in map(self._detector.batch, batches()) if live else self._detector.stream(batches()):
+            parts = iter(found)
+            yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in waiting.popleft()]
+        failures = [str(feed.failure) for feed in self._feeds if feed.failure]
+        if failures and not self.state.stopping:
+            raise FovealError(" ".join(failures))
+
+    def _rounds(self) -> Iterator[list[_Job]]:
+        remaining = self._max_frames or float("inf")
+        reported: dict[Feed, str] = {}
+        while remaining and not self.state.stopping and not all(feed.exhausted for feed in self._feeds):
+            self.state.turned = time.monotonic()
+            self._report_failures(reported)
+            has_room = all(output.has_room for output in self.state.outputs)
+            if jobs := self._pick(has_room, remaining):
+                remaining -= len(jobs)
+                yield jobs
+            else:
+                with suppress(Empty):
+                    self._signals.get(timeout=_IDLE if has_room else POLL)
+
+    def _report_failures(self, reported: dict[Feed, str]) -> None:
+        """A source's failure is logged if the run goes on without it, and raised if the run ends."""
+        for feed in self._feeds:
+            if (failure := feed.failure) and feed.exhausted and reported.get(feed) != str(failure):
+                reported[feed] = str(failure)
+                if not all(other.exhausted for other in self._feeds):
+                    log.warning("%s Going on with the other sources.", failure)
+
+    def _pick(self, has_room: bool, most: float) -> list[_Job]:
+        """One batch. The feeds take turns, so that none starves when there are more than it holds."""
+        jobs: list[_Job] = []
+        space, misses = self._detector.max_batch, 0
+        while space > 0 and len(jobs) < most and misses < len(self._feeds):
+            feed = self._feeds[0]
+            self._feeds.rotate(-1)
+            may_give = all(job.feed is not feed for job in jobs) if feed.status.live else has_room
+            if not (may_give and (capture := feed.take())):
+                misses += 1
+                continue
+            try:
+                views = views_of(feed.camera, capture.frame.width, capture.frame.height)
+            except FovealError as error:
+                feed.reject(error)
+                break
+            jobs.append(_Job(feed, capture, views))
+            space, misses = space - len(views), 0
+        return jobs
+
+    def _publish(self, job: _Job, parts: list[Detections]) -> Result:
+        detector, now = self._detector, time.monotonic()
+        found = merge(
+            parts, job.views, iou=detector.iou, agnostic=detector.agnostic, limit=detector.max_detections
+        )
+        result = Result(job.feed.status, job.capture, found, now - job.capture.arrived)
+        job.feed.count(result.latency, now)
+        for output in self.state.outputs:
+            output.offer(result)
+        return result
+
+    def close(self) -> None:
+        """Finish every output. A source that is stuck is left behind."""
+        deadline = time.monotonic() + _FEED_PATIENCE
+        for feed in self._feeds:
+            feed.stop()
+        with ExitStack() as closing:
+            for output in self.state.outputs:
+                closing.callback(output.close)
+        for feed in self._feeds:
+            feed.thread.join(max(deadline - time.monotonic(), 0))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            self.stop()
+        self.close()
+
+
+def _as_source(item: StrPath | int) -> str | int:
+    return item if isinstance(item, int) else str(item)

@@ -1,0 +1,93 @@
+"""The outputs that a run's settings ask for."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from foveal import outputs
+from foveal.camera.config import Config
+from foveal.errors import FovealError
+from foveal.files import StrPath, check_output
+from foveal.outputs.base import Output
+from foveal.outputs.results import CameraStatus
+from foveal.sources.address import Address, expand
+from foveal.sources.images import is_image
+
+
+def open_outputs(config: Config, cameras: Sequence[CameraStatus], inputs: list[StrPath]) -> Iterator[Output]:
+    """With none asked for, JSON lines go to standard output. No output may replace one of `inputs`."""
+    sources = [Path(address.text) for camera in config.camera if (address := Address(camera.text)).is_path]
+    inputs = [*inputs, *sources, *_files_in_pipelines(config)]
+    serves = config.web is not False
+    json = config.json or (None if config.save or config.mqtt or config.show or serves else "-")
+    if json not in (None, "-"):
+        check_output(json, inputs)
+        if is_image(json) or (config.save and Path(json).resolve() == Path(config.save).resolve()):
+            raise FovealError(f"{json} is also a picture or video. Choose another name for the JSON lines.")
+    if config.save:
+        yield from _saved(config, config.save, cameras, inputs)
+    if json:
+        yield outputs.JsonLines(json)
+    if config.mqtt:
+        yield outputs.Mqtt(config.mqtt)
+    if serves:
+        token = expand(config.web_token) if config.web_token else os.environ.get("FOVEAL_WEB_TOKEN")
+        yield outputs.WebPage("" if config.web is True else str(config.web), token)
+    if config.show:
+        yield outputs.Window()
+    if systemd := os.environ.get("NOTIFY_SOCKET"):
+        from foveal.outputs.watchdog import Watchdog
+
+        yield Watchdog(systemd)
+
+
+def _files_in_pipelines(config: Config) -> list[str]:
+    named = r"""(?:location\s*=\s*|file://)(?:"([^"]+)"|'([^']+)'|([^\s"']+))"""
+    found = ("".join(groups) for camera in config.camera for groups in re.findall(named, camera.text))
+    return [path for path in found if os.path.lexists(path)]
+
+
+def _saved(
+    config: Config, save: str, cameras: Sequence[CameraStatus], inputs: list[StrPath]
+) -> Iterator[Output]:
+    """One output for each source. In a folder, or where there are several, each carries its source's name."""
+    target = Path(save)
+    into_folder = target.is_dir() or save.endswith(("/", os.sep)) or not target.suffix
+    if into_folder and not target.is_dir():
+        check_output(target, inputs)
+        target.mkdir()
+    for camera, status, stem in zip(config.camera, cameras, _file_stems(config, cameras), strict=True):
+        source = Path(Address(camera.text).text)
+        stills = status.medium == "images"
+        if not into_folder:
+            path = target.with_stem(f"{target.stem}-{stem}") if len(cameras) > 1 else target
+        elif stills and source.is_dir():
+            path = target / stem if len(cameras) > 1 else target
+        else:
+            path = target / f"{stem}{source.suffix if stills else '.mp4'}"
+        if not (into_folder and stills and source.is_dir()):
+            check_output(path, inputs)
+        elif any(Path(other).resolve().is_relative_to(path.resolve()) for other in inputs if is_image(other)):
+            raise FovealError(f"{path} holds an input. Save to a folder apart from the inputs.")
+        if is_image(path) and not (stills and source.is_file()):
+            raise FovealError(
+                f"{path} holds one picture, and {status.name} has many. Save to out.mp4 or out/."
+            )
+        if stills and (into_folder or is_image(path)):
+            yield outputs.Pictures(path, source, status.name)
+        else:
+            segment = {"segment_minutes": config.segment} if config.segment else {}
+            yield outputs.Recording(path, status.name, hardware=config.backend != "cpu", **segment)
+
+
+def _file_stems(config: Config, cameras: Sequence[CameraStatus]) -> list[str]:
+    """Distinct, and safe in a file's name."""
+    names = [
+        camera.name or (status.name if status.live else Path(status.name).stem)
+        for camera, status in zip(config.camera, cameras, strict=True)
+    ]
+    stems = [re.sub(r"[^\w-]+", "_", name).strip("_")[:50] or "source" for name in names]
+    if len({stem.casefold() for stem in stems}) < len(stems):
+        return [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+    return stems

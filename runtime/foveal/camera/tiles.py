@@ -1,0 +1,115 @@
+"""Looking at part of a frame, or at overlapping parts, and merging what they show."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.arrays import Array, Floats
+from foveal.camera.config import Camera
+from foveal.cpu.nms import suppress
+from foveal.detections import Detections
+from foveal.errors import FovealError
+from foveal.frames import Frame
+
+_EDGE = 0.01  # A box this near to a tile's inner edge, as a share of the tile, may have been cut by it.
+_COVERED = 0.7  # The share of a cut box that a whole one must cover to stand for it.
+_IOU_WITHOUT_NMS = 0.7  # For models that need no NMS within one picture, but do between tiles.
+
+
+class Rectangle(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
+def views_of(camera: Camera, width: int, height: int) -> list[Rectangle]:
+    """The region, which catches objects too large for a tile, then its tiles if there are several.
+
+    Left and top edges are even, because two rows and two columns of a YUV frame share their colour.
+    """
+    left, top, right, bottom = camera.region or (0, 0, 1, 1)
+    if max(right, bottom) <= 1:
+        left, top, right, bottom = left * width, top * height, right * width, bottom * height
+    if left >= width or top >= height:
+        raise FovealError(
+            f"The region starts at {left:g},{top:g}, outside the {width}x{height} frame. "
+            "Give it in this frame's pixels, or in fractions from 0 to 1."
+        )
+    right, bottom = min(right, width), min(bottom, height)
+    columns, rows = camera.grid
+    across = _spans(left, right, columns, camera.overlap, width)
+    down = _spans(top, bottom, rows, camera.overlap, height)
+    tiles = [Rectangle(x0, y0, x1, y1) for y0, y1 in down for x0, x1 in across]
+    region = Rectangle(tiles[0].left, tiles[0].top, tiles[-1].right, tiles[-1].bottom)
+    return [region, *tiles] if len(tiles) > 1 else [region]
+
+
+def _spans(start: float, end: float, count: int, overlap: float, limit: int) -> list[tuple[int, int]]:
+    length = (end - start) / (count - (count - 1) * overlap)
+    starts = (start + index * length * (1 - overlap) for index in range(count))
+    spans = ((int(first + 1e-6) // 2 * 2, math.ceil((first + length) / 2 - 1e-6) * 2) for first in starts)
+    return [(first, min(max(last, first + 2), limit)) for first, last in spans]
+
+
+def crop(frame: Frame, view: Rectangle) -> Frame:
+    """Part of a frame, in host or device memory, with no copy."""
+    left, top, right, bottom = view
+    if view == (0, 0, frame.width, frame.height):
+        return frame
+    chroma = None
+    if frame.format == "nv12":
+        plane, pairs = frame.planes[1], (right + 1) // 2
+        columns = slice(left // 2, pairs) if plane.shape[2:] == (2,) else slice(left, pairs * 2)
+        chroma = plane[top // 2 : (bottom + 1) // 2, columns]
+    pixels = frame.planes[0][top:bottom, left:right]
+    return Frame(pixels, frame.format, chroma=chroma, matrix=frame.matrix, full_range=frame.full_range)
+
+
+def merge(
+    parts: Sequence[Detections], views: Sequence[Rectangle], *, iou: float, agnostic: bool, limit: int
+) -> Detections:
+    """The detections of `views_of`, in the frame's pixels, after one NMS.
+
+    The piece of an object that a tile's edge cuts off overlaps the whole too little for NMS to remove it,
+    so a cut box first yields to an uncut one that covers it.
+    """
+    if len(views) == 1 and not (views[0].left or views[0].top):
+        return parts[0]
+    shifted = [
+        part.boxes + np.array([view.left, view.top] * 2, np.float32)
+        for part, view in zip(parts, views, strict=True)
+    ]
+    if len(views) == 1:
+        return replace(parts[0], boxes=shifted[0])
+    found = Detections(
+        np.concatenate(shifted),
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate([part.class_ids for part in parts]),
+        parts[0].names,
+        any(part.overflowed for part in parts),
+    )
+    cut = np.concatenate([_is_cut(boxes, view, views[0]) for boxes, view in zip(shifted, views, strict=True)])
+    keep = ~cut
+    whole = found[keep]
+    for index in np.flatnonzero(cut):
+        rivals = whole.boxes if agnostic else whole.boxes[whole.class_ids == found.class_ids[index]]
+        keep[index] = not _is_covered(found.boxes[index], rivals)
+    found = found[keep]
+    found = found[np.argsort(-found.scores, kind="stable")]
+    classes = None if agnostic else found.class_ids
+    return found[suppress(found.boxes, classes, _IOU_WITHOUT_NMS if iou >= 1 else iou, limit)]
+
+
+def _is_cut(boxes: Floats, tile: Rectangle, region: Rectangle) -> Array:
+    margins = np.array([tile.right - tile.left, tile.bottom - tile.top] * 2) * _EDGE
+    cut: Array = ((np.abs(boxes - tile) <= margins) & np.not_equal(tile, region)).any(axis=1)
+    return cut
+
+
+def _is_covered(box: Floats, others: Floats) -> bool:
+    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
+    return bool((shared > _COVERED * (box[2:] - box[:2]).prod()).any())

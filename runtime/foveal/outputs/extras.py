@@ -1,0 +1,14 @@
+"""Libraries that only some outputs need."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from foveal.errors import FovealError
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FovealError(f"{error.name} is not installed. Install Foveal with the {extra} extra.") from None

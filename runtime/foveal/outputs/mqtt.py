@@ -1,0 +1,131 @@
+"""Results as MQTT messages."""
+
+import logging
+import threading
+import time
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from foveal.errors import FovealError
+from foveal.outputs.base import PATIENCE, POLL, Output
+from foveal.outputs.extras import needs_extra
+from foveal.outputs.results import Result, printable
+from foveal.sources.address import Address
+
+CAPACITY = 1000
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_SILENCE = 5.0  # Seconds after which a file stops waiting for the broker.
+
+log = logging.getLogger("foveal")
+
+
+def topic_level(name: str) -> str:
+    """A name as one level of a topic: what MQTT would read as syntax is percent-encoded."""
+    return "".join(
+        "".join(f"%{byte:02X}" for byte in letter.encode())
+        if letter in "/+#%$" or not letter.isprintable()
+        else letter
+        for letter in printable(name)
+    )
+
+
+class Mqtt(Output):
+    """Publishes to `mqtt[s]://[user:password@]host[:port][/prefix]`, under `prefix/CAMERA/detections`.
+
+    Messages wait for the broker's acknowledgement, `CAPACITY` of them at most. `prefix/status` is retained,
+    and is `online` or `offline`.
+    """
+
+    def __init__(self, url: str) -> None:
+        with needs_extra("mqtt"):
+            from paho.mqtt import client, enums
+
+        address = Address(url)
+        super().__init__(address.shown)
+        try:
+            parts = urlsplit(address.text)
+            host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
+        except (KeyError, ValueError):
+            host = ""
+        if not host or address.scheme not in _PORTS or {"#", "+"} & set(unquote(parts.path + parts.fragment)):
+            raise FovealError(f"{address.shown} is not a broker's address, such as mqtt://host:1883/site.")
+        self._prefix = unquote(parts.path).strip("/") or "foveal"
+        self._status = f"{self._prefix}/status"
+        self._sent = self._acknowledged = 0  # Each is changed by one thread only.
+        self._heard = time.monotonic()
+        self._down = self._closed = False
+        self._client = client.Client(enums.CallbackAPIVersion.VERSION2)
+        if parts.username:
+            self._client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
+        if parts.scheme == "mqtts":
+            self._client.tls_set()
+        self._client.will_set(self._status, "offline", retain=True)
+        self._client.reconnect_delay_set(1, 4)
+        self._client.on_connect = self._on_connect
+        self._client.on_connect_fail = lambda *_: self._on_down("it cannot be reached")
+        self._client.on_disconnect = lambda *_: self._on_down("the connection was lost")
+        self._client.on_publish = self._on_publish
+        self._status_ids: set[int] = set()
+        self._client.connect_async(host, port, keepalive=15)
+        self._client.loop_start()
+
+    def _on_connect(self, client: Any, _data: Any, _flags: Any, reason: Any, _properties: Any) -> None:
+        if reason.is_failure:
+            self._on_down(str(reason).lower())
+            return
+        log.info("Publishing to %s.", self.name)
+        self._down, self._heard = False, time.monotonic()
+        self._status_ids.add(client.publish(self._status, "online", retain=True).mid)
+
+    def _on_down(self, cause: str) -> None:
+        if not (self._down or self._closed):
+            log.warning("%s: %s. Trying again.", self.name, cause)
+        self._down = True
+
+    def _on_publish(self, _client: Any, _data: Any, message_id: int, *_: Any) -> None:
+        self._heard = time.monotonic()
+        if message_id in self._status_ids:
+            self._status_ids.remove(message_id)
+        elif not self._closed:
+            self._acknowledged += 1
+
+    @property
+    def _waiting(self) -> int:
+        return self._sent - self._acknowledged
+
+    def _answers_within(self, seconds: float) -> bool:
+        return not self._down and time.monotonic() - self._heard < seconds
+
+    @property
+    def has_room(self) -> bool:
+        return self._waiting < CAPACITY // 2 or not self._answers_within(_SILENCE)
+
+    def offer(self, result: Result) -> None:
+        if self._waiting >= CAPACITY:
+            self._lose(1, "the broker is not taking them")
+            return
+        if not self._waiting:
+            self._heard = time.monotonic()
+        self._sent += 1
+        topic = f"{self._prefix}/{topic_level(result.camera.name)}/detections"
+        self._client.publish(topic, result.to_json(), qos=1)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        stopped_at = None
+        while self._waiting and self._answers_within(PATIENCE if self._run.stopping else _SILENCE):
+            if self._run.stopping:
+                stopped_at = stopped_at or time.monotonic()
+                if time.monotonic() - stopped_at > PATIENCE:
+                    break
+            time.sleep(POLL)
+        self._closed = True
+        if self._waiting:
+            self._lose(self._waiting, "the broker is not taking them")
+        self._client.publish(self._status, "offline", retain=True)
+        self._client.disconnect()
+        # The client's thread may be inside a slow connect, which must not hold up the exit.
+        stopper = threading.Thread(target=self._client.loop_stop, daemon=True)
+        stopper.start()
+        stopper.join(PATIENCE / 5)

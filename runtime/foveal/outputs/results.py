@@ -1,0 +1,143 @@
+"""What the camera loop hands to outputs: each frame's result, and the state of the run."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+import numpy as np
+
+from foveal.arrays import Array
+from foveal.detections import Detections
+from foveal.outputs.extras import needs_extra
+from foveal.sources.base import Capture
+
+if TYPE_CHECKING:
+    from foveal.outputs.base import Output
+
+SCHEMA = 1
+
+State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
+Medium = Literal["live", "video", "images"]
+
+
+@dataclass(eq=False)
+class CameraStatus:
+    """Kept up to date while the loop runs. `dropped` counts frames that got no result."""
+
+    name: str
+    medium: Medium
+    state: State = "connecting"
+    description: str = ""
+    error: str = ""
+    length: int | None = None
+    results: int = 0
+    dropped: int = 0
+    reconnects: int = 0
+    latency: float = 0.0
+    _recent: deque[float] = field(default_factory=lambda: deque(maxlen=30), repr=False)
+
+    @property
+    def live(self) -> bool:
+        return self.medium == "live"
+
+    @property
+    def fps(self) -> float:
+        recent = self._recent
+        if len(recent) < 2 or self.state == "reconnecting":
+            return 0.0
+        return (len(recent) - 1) / max(recent[-1] - recent[0], 1e-6)
+
+    def count(self, latency: float, now: float) -> None:
+        self.results += 1
+        self.latency = latency
+        self._recent.append(now)
+
+
+@dataclass(eq=False)
+class RunState:
+    """`turned` is when the loop last looked for frames. Any thread or signal handler may set `stopping`."""
+
+    cameras: Sequence[CameraStatus] = ()
+    outputs: Sequence["Output"] = ()
+    stopping: bool = False
+    turned: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """`latency` is the seconds from the frame's arrival to its detections."""
+
+    camera: CameraStatus
+    capture: Capture
+    detections: Detections
+    latency: float
+
+    def to_json(self) -> bytes:
+        capture, found = self.capture, self.detections
+        columns = (
+            found.boxes.astype(np.float64).round(2).tolist(),
+            found.scores.astype(np.float64).round(4).tolist(),
+            found.class_ids.tolist(),
+            found.labels,
+        )
+        return msgspec.json.encode(
+            {
+                "schema": SCHEMA,
+                "source": printable(capture.source),
+                "frame": capture.index,
+                "time": round(capture.time, 3),
+                "width": capture.frame.width,
+                "height": capture.frame.height,
+                "detections": [
+                    {"box": box, "score": score, "class_id": class_id, "label": label}
+                    for box, score, class_id, label in zip(*columns, strict=True)
+                ],
+            }
+        )
+
+    def annotated(self, longest_side: int | None = None) -> Array:
+        """The frame as a new BGR picture with its boxes, shrunk to `longest_side` if it is larger."""
+        import cv2
+
+        from foveal.cpu.preprocess import to_bgr
+        from foveal.outputs.drawing import draw_in_place
+
+        frame = self.capture.frame
+        if frame.on_device:
+            from foveal.gpu.transfer import to_host
+
+            frame = to_host(frame)
+        picture = to_bgr(frame)
+        scale = min((longest_side or np.inf) / max(frame.width, frame.height), 1)
+        if scale < 1:
+            picture = cv2.resize(
+                picture, [max(round(side * scale), 1) for side in (frame.width, frame.height)]
+            )
+        elif frame.format == "bgr":
+            picture = picture.copy()
+        draw_in_place(picture, self.detections, scale)
+        return picture
+
+    def to_supervision(self) -> Any:
+        return to_supervision(self.detections)
+
+
+def to_supervision(detections: Detections) -> Any:
+    """The same boxes as a `supervision.Detections`, with the labels under `class_name`."""
+    with needs_extra("supervision"):
+        import supervision
+
+    return supervision.Detections(
+        xyxy=detections.boxes.copy(),
+        confidence=detections.scores.copy(),
+        class_id=detections.class_ids.astype(int),
+        data={"class_name": np.array(detections.labels, str)},
+    )
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which JSON cannot carry."""
+    return name.encode(errors="backslashreplace").decode()

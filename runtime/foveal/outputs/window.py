@@ -1,0 +1,118 @@
+"""A window for each camera."""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from foveal.errors import FovealError
+from foveal.outputs.base import Output
+from foveal.outputs.drawing import draw_tag
+from foveal.outputs.results import CameraStatus, Result, printable
+
+_LONGEST_SIDE = 1280
+_REFRESH_MILLISECONDS = 15
+_QUIT_KEYS = (ord("q"), ord("Q"), 27)
+
+
+class Window(Output):
+    """Shows the newest result of each camera. Q, Escape or closing a window stops the run."""
+
+    def __init__(self) -> None:
+        super().__init__("the window")
+        if sys.platform == "linux" and not _display_answers():
+            raise FovealError(
+                "There is no display for a window. Set DISPLAY, or use --web instead of --show."
+            )
+        self._newest: dict[str, Result] = {}
+        self._shown: dict[str, tuple[Result | None, str]] = {}
+        self._seen: set[str] = set()
+
+    def offer(self, result: Result) -> None:
+        self._newest[result.camera.name] = result
+
+    def show_while(self, work: Callable[[], None]) -> None:
+        """Run `work`, such as `loop.run`, on another thread, since windows belong to the main one."""
+        failures: list[BaseException] = []
+
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                failures.append(error)
+
+        worker = threading.Thread(target=guarded, name="foveal-loop")
+        worker.start()
+        try:
+            while worker.is_alive() or (self._shows_stills() and not (failures or self._run.stopping)):
+                self._refresh()
+            cv2.destroyAllWindows()
+        except cv2.error:
+            self._run.stopping = True
+            raise FovealError("This OpenCV has no windows. Install opencv-python, or use --web.") from None
+        except BaseException:
+            self._run.stopping = True
+            raise
+        finally:
+            worker.join()
+        if failures:
+            raise failures[0]
+
+    def _shows_stills(self) -> bool:
+        return all(camera.length == 1 for camera in self._run.cameras)
+
+    def _refresh(self) -> None:
+        for camera in self._run.cameras:
+            title = f"Foveal: {printable(camera.name)}"
+            # OpenCV's Qt and GTK windows report their closing through different properties.
+            if title in self._shown and _is_open(title):
+                self._seen.add(title)
+            elif title in self._seen:
+                self._run.stopping = True
+                continue
+            showing = self._newest.get(camera.name), camera.state
+            if showing != self._shown.get(title):
+                self._show(title, camera, showing[0])
+                self._shown[title] = showing
+        if cv2.waitKey(_REFRESH_MILLISECONDS) & 0xFF in _QUIT_KEYS:
+            self._run.stopping = True
+
+    def _show(self, title: str, camera: CameraStatus, result: Result | None) -> None:
+        picture = result.annotated(_LONGEST_SIDE) if result else np.zeros((360, 640, 3), np.uint8)
+        figures = f"{camera.fps:.1f} FPS  {camera.latency * 1000:.0f} ms"
+        draw_tag(picture, figures if camera.state == "running" else camera.state, 0, 0)
+        if title not in self._shown:
+            cv2.namedWindow(title, cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)
+        cv2.imshow(title, picture)
+
+
+def _is_open(title: str) -> bool:
+    try:
+        return (
+            max(
+                cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE),
+                cv2.getWindowProperty(title, cv2.WND_PROP_AUTOSIZE),
+            )
+            > 0
+        )
+    except cv2.error:
+        return False
+
+
+def _display_answers() -> bool:
+    """Qt aborts the whole process when it finds no display, so ask first."""
+    if not os.environ.get("DISPLAY"):
+        return False
+    try:
+        xcb = ctypes.CDLL("libxcb.so.1")
+    except OSError:
+        return False
+    xcb.xcb_connect.restype = ctypes.c_void_p
+    connection = ctypes.c_void_p(xcb.xcb_connect(None, None))
+    failed = xcb.xcb_connection_has_error(connection)
+    xcb.xcb_disconnect(connection)
+    return not failed

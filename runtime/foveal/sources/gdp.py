@@ -1,0 +1,68 @@
+"""Raw video in the GStreamer Data Protocol, which carries format changes in order with the frames."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from foveal.arrays import Array
+from foveal.errors import FovealError
+from foveal.frames import BYTES_PER_PIXEL, Frame, PixelFormat
+
+FORMATS: dict[str, PixelFormat] = {
+    "NV12": "nv12",
+    "BGRx": "bgrx",
+    "BGR": "bgr",
+    "RGB": "rgb",
+    "GRAY8": "grey",
+}
+
+_HEADER = struct.Struct(">4xHIQ44x")  # The payload's type, its length and its time in nanoseconds.
+_BUFFER, _CAPS = 1, 2
+_NO_TIME = 2**64 - 1
+_FIELD = re.compile(r'([\w-]+)=\(\w+\)"?([^,;"\0]+)')
+# By a colorimetry's name, or by the matrix number in its `range:matrix:transfer:primaries` form.
+_MATRICES = {
+    "bt709": "bt709",
+    "3": "bt709",
+    "5": "bt709",
+    "bt2020": "bt2020",
+    "bt2100": "bt2020",
+    "6": "bt2020",
+}
+_TALLEST_SD = 576
+
+
+def read_frames(read: Callable[[int], Array | None]) -> Iterator[tuple[Frame, float | None]]:
+    """Each frame and its time in seconds. `read` gives that many new bytes, or None at the end."""
+    caps: dict[str, str] = {}
+    while (header := read(_HEADER.size)) is not None:
+        kind, length, nanoseconds = _HEADER.unpack(header.tobytes())
+        if (payload := read(length)) is None:
+            return
+        if kind == _CAPS:
+            caps = dict(_FIELD.findall(payload.tobytes().decode()))
+        elif kind == _BUFFER:
+            yield _frame(payload, caps), None if nanoseconds == _NO_TIME else nanoseconds / 1e9
+
+
+def _frame(pixels: Array, caps: dict[str, str]) -> Frame:
+    layout, width, height = FORMATS[caps["format"]], int(caps["width"]), int(caps["height"])
+    depth = BYTES_PER_PIXEL[layout]
+    pitch = -(-width * depth // 4) * 4
+    chroma_rows = (height + 1) // 2
+    rows = 3 * chroma_rows if layout == "nv12" else height
+    if len(pixels) < rows * pitch:
+        raise FovealError(f"GStreamer sent {len(pixels)} bytes for a {width}x{height} {layout} frame.")
+    lines = pixels[: rows * pitch].reshape(rows, pitch)
+    if layout != "nv12":
+        return Frame(lines[:, : width * depth].reshape(height, width, depth), layout)
+    chroma = lines[2 * chroma_rows :, : width + width % 2].reshape(chroma_rows, -1, 2)
+    return Frame(lines[:height, :width], "nv12", chroma=chroma, **_colour(caps, height))
+
+
+def _colour(caps: dict[str, str], height: int) -> dict[str, Any]:
+    name = caps.get("colorimetry", "bt709" if height > _TALLEST_SD else "bt601")  # GStreamer's own default.
+    numbers = name.split(":")
+    matrix = numbers[1] if len(numbers) == 4 else name.partition("-")[0]
+    return {"matrix": _MATRICES.get(matrix, "bt601"), "full_range": numbers[0] == "1"}

@@ -1,0 +1,126 @@
+"""GStreamer pipelines, run as a child process: that needs no bindings, and a stuck one can be killed."""
+
+import os
+import re
+import select
+import shlex
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+
+import numpy as np
+
+from foveal.arrays import Array
+from foveal.errors import FovealError
+from foveal.frames import Frame
+from foveal.sources.address import Address
+from foveal.sources.base import Capture, Source, SourceOptions
+from foveal.sources.gdp import FORMATS, read_frames
+from foveal.sources.kinds import is_live
+
+_INSTALL = "Install gstreamer1.0-tools and gstreamer1.0-plugins-base, -good and -bad."
+_FINAL_APPSINK = re.compile(r"!\s*appsink\b[^!]*$")  # As in pipelines written for OpenCV.
+_PIPE_BYTES = 2**20
+
+
+class Pipeline:
+    """Runs elements that end in raw video. `input` is the child's standard input, for an `fdsrc`."""
+
+    def __init__(self, elements: list[str], timeout: float | None, scrub: Callable[[str], str] = str) -> None:
+        import fcntl
+
+        self._timeout = timeout
+        self._scrub = scrub
+        # The frames have a pipe of their own, because NVIDIA's elements print to standard output.
+        reading, writing = os.pipe()
+        with suppress(OSError, AttributeError):
+            fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        tail = f"! videoconvert ! video/x-raw,format={{{','.join(FORMATS)}}} ! gdppay ! fdsink sync=false"
+        try:
+            self._process = subprocess.Popen(
+                ["gst-launch-1.0", "-q", "--no-fault", *elements, *tail.split(), f"fd={writing}"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[writing],
+                start_new_session=True,  # Ctrl-C is for Foveal, which then ends the child.
+            )
+        except FileNotFoundError:
+            os.close(reading)
+            raise FovealError(f"gst-launch-1.0 is not installed. {_INSTALL}") from None
+        finally:
+            os.close(writing)
+        assert self._process.stdin and self._process.stderr  # noqa: PT018
+        self.input, self._errors = self._process.stdin, self._process.stderr
+        self._frames = os.fdopen(reading, "rb", buffering=0)
+        self._readable = select.poll()
+        self._readable.register(reading, select.POLLIN)
+        self._messages: deque[bytes] = deque(maxlen=50)
+        self._listener = threading.Thread(target=self._listen, name="foveal-gstreamer", daemon=True)
+        self._listener.start()
+
+    def _listen(self) -> None:
+        with self._errors:
+            for line in self._errors:
+                self._messages.append(line)
+
+    def __iter__(self) -> Iterator[tuple[Frame, float | None]]:
+        yield from read_frames(self._read)
+        if self._process.wait():
+            self._listener.join(1)
+            lines = [line.decode(errors="replace").strip() for line in list(self._messages)]
+            causes = [line for line in lines if line.startswith(("ERROR", "WARNING: erroneous"))]
+            cause = self._scrub(causes[0] if causes else f"exit status {self._process.returncode}")
+            raise FovealError(
+                f"GStreamer failed: {cause.rstrip('.')}. {_INSTALL * ('gdppay' in cause)}".strip()
+            )
+
+    def _read(self, size: int) -> Array | None:
+        content = np.empty(size, np.uint8)
+        filled = 0
+        while filled < size:
+            if self._timeout and not self._readable.poll(self._timeout * 1000):
+                raise FovealError(f"GStreamer timed out: no frame for {self._timeout:g} s.")
+            if not (count := self._frames.readinto(content[filled:].data)):
+                return None
+            filled += count
+        return content
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._frames.close()
+        with suppress(OSError):
+            self.input.close()
+
+
+class PipelineSource(Source):
+    def __init__(self, text: str, address: Address, options: SourceOptions) -> None:
+        self.live = is_live(address)
+        self._name = address.shown
+        try:
+            elements = shlex.split(_FINAL_APPSINK.sub("", text))
+        except ValueError:
+            raise FovealError(f"The pipeline {address.shown} has a quote that is not closed.") from None
+        self._pipeline = Pipeline(elements, options.timeout if self.live else None, address.scrub)
+
+    def _read(self) -> Generator[Capture, None, None]:
+        with closing(self._pipeline):
+            for index, (frame, position) in enumerate(self._pipeline):
+                self.description = f"{frame.width}x{frame.height} {frame.format} from GStreamer"
+                yield Capture(frame, self._name, index, time.time() if self.live else position or 0.0)
+        if self.live:
+            raise FovealError(f"{self._name} ended its stream.")
+
+    def interrupt(self) -> None:
+        self._pipeline.kill()
+
+    def close(self) -> None:
+        super().close()
+        self._pipeline.close()

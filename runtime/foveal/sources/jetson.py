@@ -1,0 +1,122 @@
+"""A Jetson's CSI cameras and video decoder, which only GStreamer reaches."""
+
+import heapq
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from foveal.errors import FovealError
+from foveal.frames import Frame
+from foveal.sources.address import Address
+from foveal.sources.base import Source, SourceOptions
+from foveal.sources.gstreamer import Pipeline, PipelineSource
+
+if TYPE_CHECKING:
+    from foveal.sources.av_frames import Orientation
+
+DECODER = "nvv4l2decoder"
+TO_HOST = "nvvidconv"
+CAMERA = "nvarguscamerasrc"
+
+_PARSERS = {"h264": "h264parse", "hevc": "h265parse"}
+_LAYOUTS = {"h264": ("yuv420p", "yuvj420p"), "hevc": ("yuv420p", "yuvj420p", "yuv420p10le")}
+
+
+def is_jetson() -> bool:
+    return Path("/etc/nv_tegra_release").exists()
+
+
+@cache
+def has_element(name: str) -> bool:
+    inspect = shutil.which("gst-inspect-1.0")
+    return (
+        inspect is not None
+        and not subprocess.run([inspect, "--exists", name], capture_output=True).returncode
+    )
+
+
+def open_csi_camera(address: Address, options: SourceOptions) -> Source:
+    if not has_element(CAMERA):
+        raise FovealError(
+            f"{address.shown} needs a Jetson with GStreamer's {CAMERA}, from the package "
+            "nvidia-l4t-gstreamer. For a USB camera, give its number."
+        )
+    return PipelineSource(csi_pipeline(int(address.text.removeprefix("csi://")), options), address, options)
+
+
+def csi_pipeline(sensor: int, options: SourceOptions) -> str:
+    (width, height), rate = options.size, Fraction(options.fps).limit_denominator(1001)
+    mode = f"width={width},height={height},framerate={rate.numerator}/{rate.denominator}"
+    return (
+        f"{CAMERA} sensor-id={sensor} ! video/x-raw(memory:NVMM),format=NV12,{mode} "
+        f"! {TO_HOST} ! video/x-raw,format=NV12"
+    )
+
+
+def decodes(codec: str, layout: str) -> bool:
+    return (
+        layout in _LAYOUTS.get(codec, ()) and is_jetson() and has_element(DECODER) and has_element("gdppay")
+    )
+
+
+def decode(
+    stream: Any,
+    packets: Iterator[Any],
+    orientation: "Orientation",
+    colour: dict[str, Any],
+    live: bool,
+    options: SourceOptions,
+) -> Iterator[tuple[Frame, int | None]]:
+    """Frames and their timestamps. FFmpeg still reads the stream, so no password reaches a command line."""
+    parser = _PARSERS[stream.codec_context.codec.canonical_name]
+    elements = f"fdsrc blocksize=65536 ! {parser} ! {DECODER} ! {TO_HOST} ! video/x-raw,format=NV12"
+    pipeline = Pipeline(elements.split(), options.timeout if live else None)
+    stamps: list[tuple[int, bool]] = []
+    failures: list[Exception] = []
+
+    def feed() -> None:
+        try:
+            with suppress(BrokenPipeError, ValueError), pipeline.input as sink:  # The child has ended.
+                for packet in _annex_b(stream, packets, sink):
+                    if not live and packet.pts is not None:
+                        heapq.heappush(stamps, (packet.pts, packet.is_discard))
+                    sink.write(bytes(packet))
+                    sink.flush()
+        except Exception as error:
+            failures.append(error)
+
+    feeder = threading.Thread(target=feed, name="foveal-jetson", daemon=True)
+    feeder.start()
+    try:
+        with closing(pipeline):
+            for frame, _ in pipeline:
+                # Frames come out in the order of their timestamps; an edit list hides some of them.
+                stamp, hidden = heapq.heappop(stamps) if stamps else (None, False)
+                if not hidden:
+                    luma, chroma = frame.planes
+                    yield orientation.nv12(luma, chroma, colour), stamp  # type: ignore[arg-type]
+    except FovealError as error:
+        raise FovealError(f"{error} To do without {DECODER}, pass --decoder software.") from None
+    finally:
+        feeder.join(options.timeout)
+    if failures:
+        raise failures[0]
+
+
+def _annex_b(stream: Any, packets: Iterator[Any], sink: Any) -> Iterator[Any]:
+    """The packets as a bare stream. RTSP gives the parameter sets apart, so those go to `sink` first."""
+    from av.bitstream import BitStreamFilterContext
+
+    codec = stream.codec_context
+    if (codec.extradata or b"").startswith(b"\0\0"):
+        sink.write(codec.extradata)
+    rewrite = BitStreamFilterContext(f"{codec.codec.canonical_name}_mp4toannexb", stream)
+    for packet in packets:
+        if packet.size:
+            yield from rewrite.filter(packet)

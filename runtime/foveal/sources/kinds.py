@@ -1,0 +1,41 @@
+"""What an address names, told without opening it."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from foveal.errors import FovealError
+from foveal.sources.address import Address
+from foveal.sources.images import is_image
+
+Kind = Literal["images", "video", "stream", "usb", "csi", "pipeline"]
+
+_STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
+_PIPELINE = re.compile(r"[a-z][\w-]*(\s.*)?!|\w+src\d?(\s|$)|uridecodebin\d?\s", re.DOTALL)
+_ENDS_BY_ITSELF = re.compile(r"\b(filesrc|multifilesrc|splitmuxsrc|file://|num[-_]buffers\s*=\s*\d)")
+
+
+def kind_of(address: Address) -> Kind:
+    text = address.text
+    if text.isdecimal() or text.startswith(("/dev/video", "/dev/v4l/")):
+        return "usb"
+    if address.is_path:
+        path = Path(text)
+        if path.is_dir() or is_image(path):
+            return "images"
+        return "usb" if path.is_char_device() else "video"
+    if address.scheme in _STREAM_SCHEMES:
+        return "stream"
+    if re.fullmatch(r"csi://\d+", text):
+        return "csi"
+    if _PIPELINE.match(text):
+        return "pipeline"
+    raise FovealError(
+        f"{address.shown!r} does not exist. A source is an image, a folder, a video, a webcam's number, "
+        f"csi://0, a GStreamer pipeline, or a URL ({', '.join(_STREAM_SCHEMES)})."
+    )
+
+
+def is_live(address: Address) -> bool:
+    kind = kind_of(address)
+    return not _ENDS_BY_ITSELF.search(address.text) if kind == "pipeline" else kind not in ("images", "video")

@@ -1,0 +1,108 @@
+"""Live streams that FFmpeg reads: RTSP, HTTP MJPEG and the like."""
+
+import threading
+import time
+from collections.abc import Generator
+from contextlib import closing
+
+import av
+
+from foveal.errors import FovealError
+from foveal.sources.address import Address
+from foveal.sources.backlog import Backlog
+from foveal.sources.base import Capture, LoginError, SourceOptions
+from foveal.sources.decoding import DecodedSource
+
+# By default FFmpeg studies a stream for seconds before it gives the first frame.
+_QUICK_START = {"fpsprobesize": "0", "analyzeduration": "500000"}
+# The session description names the codec. TCP loses no packets and passes firewalls.
+_RTSP = {"probesize": "32", "rtsp_transport": "tcp", "allowed_media_types": "video"}
+
+
+def open_stream(address: Address, options: SourceOptions) -> "StreamSource":
+    return StreamSource(address.text, address, options, _RTSP if address.scheme.startswith("rtsp") else {})
+
+
+class StreamSource(DecodedSource):
+    """Never ends by itself: a stream that stops raises `FovealError`."""
+
+    live = True
+
+    def __init__(
+        self,
+        url: str,
+        address: Address,
+        options: SourceOptions,
+        settings: dict[str, str],
+        format: str | None = None,
+    ) -> None:
+        self._name, self._options = address.shown, options
+        try:
+            super().__init__(
+                url,
+                address.shown,
+                options,
+                format=format,
+                container_options={**_QUICK_START, **settings},
+                timeout=options.timeout,
+            )
+        except av.FFmpegError as error:
+            raise self._explained(error) from None
+        if address.scheme.startswith("http") and self._stream.frames > 1:
+            self._container.close()
+            raise FovealError(f"{address.shown} is a recording, not a camera. Download it and name the file.")
+        self._codec.thread_type = "SLICE"  # Frame threads would each hold a frame back.
+        self._backlog = Backlog(options.timeout)
+        self._failure: Exception | None = None
+        self._interrupted = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._receive, name="foveal-receive", daemon=True).start()
+
+    def _receive(self) -> None:
+        # Only this thread may close the container, since it may be inside a read of it.
+        with self._container:
+            try:
+                with closing(self._container.demux()) as packets:  # type: ignore[type-var]
+                    for packet in packets:
+                        if self._interrupted:
+                            break
+                        if packet.size and packet.stream is self._stream:
+                            self._backlog.put(packet, time.monotonic())
+            except av.FFmpegError as error:
+                self._failure = error.with_traceback(None)
+            finally:
+                self._backlog.end()
+                self._closed.wait()
+
+    def _read(self) -> Generator[Capture, None, None]:
+        backlog, counted = self._backlog, 0
+        try:
+            with closing(self._decode(iter(backlog))) as frames:
+                for decoded, (pixels, _) in enumerate(frames):
+                    # What came before the first key frame was never a frame of this connection.
+                    skipped = backlog.skipped
+                    self.skipped, counted = (self.skipped + skipped - counted if decoded else 0), skipped
+                    index = decoded + self.skipped
+                    yield Capture(pixels, self._name, index, backlog.unix_arrival(), backlog.arrived)
+        except (av.FFmpegError, TimeoutError) as error:
+            raise self._explained(error) from None
+        raise self._explained(self._failure)
+
+    def _explained(self, error: Exception | None) -> FovealError:
+        name = self._name
+        if error is None:
+            return FovealError(f"{name} ended its stream.")
+        if isinstance(error, av.ExitError | TimeoutError):
+            return FovealError(f"{name} timed out: no frame for {self._options.timeout:g} s.")
+        if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+            return LoginError(f"{name} refused the login. Check the user name and password.")
+        return FovealError(f"Cannot read {name}: {getattr(error, 'strerror', None)}.")
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self._backlog.end()
+
+    def close(self) -> None:
+        self.interrupt()
+        super().close()
+        self._closed.set()
