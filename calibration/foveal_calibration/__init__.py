@@ -4,17 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from foveal_calibration.evaluation.comparison import evaluate
+    from foveal_calibration.evaluation.results import Evaluation
     from foveal_calibration.int8.pipeline import calibrate
     from foveal_calibration.options import CalibrationOptions, Limits
     from foveal_calibration.record import Calibration
 
-__all__ = ["Calibration", "CalibrationOptions", "Limits", "calibrate"]
+__all__ = ["Calibration", "CalibrationOptions", "Evaluation", "Limits", "calibrate", "evaluate"]
 
 _MODULES = {
     "Calibration": "record",
     "CalibrationOptions": "options",
+    "Evaluation": "evaluation.results",
     "Limits": "options",
     "calibrate": "int8.pipeline",
+    "evaluate": "evaluation.comparison",
 }
 
 

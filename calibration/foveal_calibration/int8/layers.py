@@ -33,6 +33,10 @@ class Layer:
     def output(self) -> str:
         return self.node.output[0]
 
+    @property
+    def groups(self) -> int:
+        return int(attribute(self.node, "group", 1))
+
 
 def find_layers(graph: Graph) -> list[Layer]:
     head = graph.upstream(graph.outputs, lambda node: not has_weights(graph, node))

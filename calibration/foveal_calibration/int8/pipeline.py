@@ -9,26 +9,29 @@ import onnx
 
 from foveal.build.half import is_half, is_quantised
 from foveal.errors import FovealError
-from foveal.files import StrPath, cache_folder, check_output, write_whole
+from foveal.files import StrPath, cache_folder, write_whole
 from foveal.onnx_files import load_model, save_model
+from foveal.sources.images import list_images
 from foveal.spec import ModelSpec
 from foveal_calibration.int8.budget import choose_units
 from foveal_calibration.int8.graph import Graph
 from foveal_calibration.int8.judges import DriftJudge, Judge
 from foveal_calibration.int8.layers import Layer, find_layers
-from foveal_calibration.int8.parameters import Parameters, fit_weights, measure_scales
+from foveal_calibration.int8.parameters import Parameters, collect_histograms, fit_weights, scales_from
 from foveal_calibration.int8.placement import Unit, find_units
 from foveal_calibration.int8.qdq import Rewrite
 from foveal_calibration.int8.samples import Samples, collect_samples
-from foveal_calibration.int8.sensitivity import measure_harms
+from foveal_calibration.int8.sensitivity import tune
 from foveal_calibration.int8.trt_cache import calibration_cache
 from foveal_calibration.options import CalibrationOptions, Method
+from foveal_calibration.outputs import check_outputs
 from foveal_calibration.progress import progress
 from foveal_calibration.record import Calibration, LayerRecord
 
 # Multiply-adds for one pass, and the fewest and most images: a larger model gets fewer, to bound the time.
 _ALL_IMAGES = (4.8e12, 72, 300)
-_HARM_IMAGES = (1.2e11, 4, 16)
+_HARM_IMAGES = (1e11, 3, 16)
+_WIDENINGS = (1, 1.3, 1.7)
 
 
 def calibrate(
@@ -39,9 +42,10 @@ def calibrate(
     Raises `FovealError`, and writes nothing, if the images are unusable or the budget cannot be met.
     """
     options = options or CalibrationOptions()
-    _check_outputs(
-        output, options.trt_cache, [model, images, options.val or images, options.labels or images]
-    )
+    inputs = [path for path in (model, images, options.val, options.labels) if path]
+    check_outputs([output, options.trt_cache], inputs)
+    if options.val:
+        _check_disjoint(images, options.val)
     source, spec = _load_fp32(model)
     graph = Graph(source)
     layers = find_layers(graph)
@@ -54,14 +58,16 @@ def calibrate(
         count = options.max_images or _affordable(work, *_ALL_IMAGES)
         samples = collect_samples(images, spec.input, Path(scratch, "images"), count, options.seconds)
         samples, judge = _hold_out(source, spec, samples, options, Path(scratch, "val"), count)
-        parameters = fit_parameters(graph, units, samples, options.method)
+        choices = fit_parameters(graph, units, samples, options.method)
+        parameters = choices[0]
 
         def quantise(chosen: Sequence[Unit]) -> onnx.ModelProto:
             return Rewrite(graph, chosen, parameters).to_model()
 
-        chosen, harms, verdict = units, {}, None
+        harms: dict[Unit, float] = {}
+        chosen, verdict = units, None
         if judge:
-            harms = measure_harms(graph, spec, units, parameters, samples, _affordable(work, *_HARM_IMAGES))
+            parameters, harms = tune(graph, spec, units, choices, samples, _affordable(work, *_HARM_IMAGES))
             chosen, verdict = choose_units(
                 harms, shares, quantise, judge, max_loss=options.max_loss, min_share=options.min_int8_share
             )
@@ -83,23 +89,30 @@ def calibrate(
     return record
 
 
-def fit_parameters(graph: Graph, units: Sequence[Unit], samples: Samples, method: Method) -> Parameters:
+def fit_parameters(graph: Graph, units: Sequence[Unit], samples: Samples, method: Method) -> list[Parameters]:
+    """At the method's own ranges, then at wider ones."""
     groups = [group for unit in units for group in unit.groups]
-    scales = measure_scales(graph, groups, progress(samples, "Measuring ranges", len(samples)), method)
-    shown = progress(samples, "Rounding weights", len(samples))
-    return Parameters(scales, fit_weights(graph, units, scales, shown, len(samples)))
+    histograms = collect_histograms(graph, groups, progress(samples, "Measuring ranges", len(samples)))
+    choices = [scales_from(histograms, method, widening) for widening in _WIDENINGS]
+    return fit_weights(
+        graph, units, choices, progress(samples, "Rounding weights", len(samples)), len(samples)
+    )
 
 
 def _affordable(work: int, allowance: float, fewest: int, most: int) -> int:
     return max(fewest, min(most, int(allowance / work)))
 
 
-def _check_outputs(output: StrPath, cache: StrPath | None, inputs: list[StrPath]) -> None:
-    check_output(output, inputs)
-    if cache:
-        check_output(cache, inputs)
-        if Path(cache).resolve() == Path(output).resolve():
-            raise FovealError(f"{cache} is named for both the model and the cache. Give each its own name.")
+def _check_disjoint(images: StrPath, val: StrPath) -> None:
+    first, second = (
+        {path.resolve() for path in (list_images(source) if Path(source).is_dir() else [Path(source)])}
+        for source in (images, val)
+    )
+    if shared := first & second:
+        raise FovealError(
+            f"{min(shared)} is in both --images and --val, and the budget must be judged on images that were "
+            "not calibrated on. Separate them, or leave out --val."
+        )
 
 
 def _load_fp32(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
@@ -134,6 +147,11 @@ def _hold_out(
     if not options.val:
         samples, held_out = samples.split()
         return samples, DriftJudge(model, held_out)
+    if options.labels:
+        from foveal_calibration.evaluation.labels import read_labels
+        from foveal_calibration.int8.label_judge import LabelJudge
+
+        return samples, LabelJudge(model, read_labels(options.labels, options.val))
     return samples, DriftJudge(
         model, collect_samples(options.val, spec.input, scratch, count, options.seconds)
     )

@@ -79,7 +79,6 @@ def find_units(graph: Graph, layers: Sequence[Layer]) -> list[Unit]:
 def _residuals(graph: Graph, eligible: Sequence[Layer]) -> Iterator[tuple[str, Layer]]:
     """Each skip tensor, with the INT8 layer into which its Add can be fused."""
     layer_of = {layer.output: layer for layer in eligible}
-    read_as_int8 = {layer.input for layer in eligible}
     depth = {graph.input: 0}
     for node in graph.nodes:
         deepest = max((depth[name] for name in graph.activation_inputs(node)), default=0)
@@ -95,7 +94,7 @@ def _residuals(graph: Graph, eligible: Sequence[Layer]) -> Iterator[tuple[str, L
     def feeding_layer(name: str) -> Layer | None:
         chain = graph.upstream([name], lambda node: elementwise(node) and not is_sum(node))
         found = [layer_of[tensor] for tensor in chain if tensor in layer_of]
-        return found[0] if len(found) == 1 and name not in read_as_int8 else None
+        return found[0] if len(found) == 1 and len(graph.readers[name]) == 1 else None
 
     for node in filter(is_sum, graph.nodes):
         # A projection shortcut is a convolution too, but the shorter path of the two.

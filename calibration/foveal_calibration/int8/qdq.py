@@ -1,6 +1,6 @@
 """Writes Q/DQ nodes in the form that every TensorRT takes: symmetric, float weights and a float bias."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -15,15 +15,13 @@ from foveal_calibration.int8.placement import Unit
 class Rewrite:
     """The graph's nodes with `units` in INT8, and the constants that this adds."""
 
-    def __init__(self, graph: Graph, units: Iterable[Unit], parameters: Parameters) -> None:
+    def __init__(self, graph: Graph, units: Sequence[Unit], parameters: Parameters) -> None:
         self._graph = graph
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self._dequantised: dict[str, str] = {}
-        scales, weights = {}, {}
-        for unit in units:
-            scales |= {name: parameters.scales[name] for name in unit.tensors}
-            weights |= {layer.output: parameters.weights[layer] for layer in unit.layers}
+        scales = {name: parameters.scales[name] for unit in units for name in unit.tensors}
+        weights = {layer.output: parameters.weights[layer] for unit in units for layer in unit.layers}
         if graph.input in scales:
             self._quantise(graph.input, scales[graph.input])
         for original in graph.nodes:

@@ -28,7 +28,7 @@ def sample_patches(
     top, left, bottom, right = _padding(node, tensor.shape[1:], spans, strides)
     if top or left or bottom or right:
         tensor = np.pad(tensor, ((0, 0), (top, bottom), (left, right)))
-    windows = sliding_window_view(tensor, tuple(spans), (1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(tensor, tuple(spans), (1, 2))
     windows = windows[:, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
     places = windows.shape[1] * windows.shape[2]
     chosen = np.sort(random.choice(places, min(count, places), replace=False))

@@ -1,10 +1,10 @@
 """Picks varied frames from a folder, a video or a camera, and keeps them on disk as network inputs."""
 
 import random
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 import cv2
 import numpy as np
@@ -101,10 +101,10 @@ def collect_samples(source: StrPath, target: Input, folder: Path, count: int, se
 
 
 def _spread(source: Source, most: int, seconds: float) -> Iterator[Capture]:
-    step, deadline = max(1, (source.length or 0) // most), None
+    step, start = max(1, (source.length or 0) // most), 0.0
     for index, capture in enumerate(source):
-        deadline = deadline or time.monotonic() + seconds
-        if source.live and time.monotonic() > deadline:
+        start = start or monotonic()  # From the first frame: a camera may be slow to open.
+        if source.live and monotonic() > start + seconds:
             return
         if index % step == 0:
             yield capture

@@ -1,6 +1,7 @@
-"""The harm that each unit does when it alone is in INT8."""
+"""The harm that each unit does when it alone is in INT8, and the range at which that is least."""
 
 import heapq
+import math
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,11 +19,17 @@ from foveal_calibration.progress import progress
 _CHOICE = 3  # Images looked at for each one that is used.
 
 
-def measure_harms(
-    graph: Graph, spec: ModelSpec, units: Sequence[Unit], parameters: Parameters, samples: Samples, count: int
-) -> dict[Unit, float]:
-    """Estimated AP loss for each unit, from `count` of the samples.
+def tune(
+    graph: Graph,
+    spec: ModelSpec,
+    units: Sequence[Unit],
+    choices: Sequence[Parameters],
+    samples: Samples,
+    count: int,
+) -> tuple[Parameters, dict[Unit, float]]:
+    """Each unit's best of `choices`, narrowest first, and its estimated AP loss on `count` of the samples.
 
+    A histogram cannot tell that the largest values lie on the objects, so its range often clips too much.
     The FP32 tensors that are live at a unit are carried along the graph, so that a unit costs only the
     nodes that it affects, and memory holds only one cut through the graph for each image.
     """
@@ -34,20 +41,29 @@ def measure_harms(
         unit: next(index for index, node in enumerate(graph.nodes) if set(node.input) & set(unit.tensors))
         for unit in units
     }
-    harms = {}
+    best, harms = Parameters({}, {}), dict.fromkeys(units, math.inf)
     for unit in progress(sorted(units, key=first_readers.__getitem__), "Measuring each layer"):
         advance = Piece(graph, live[0], _live_at(graph, first_readers[unit]))
         for index, tensors in enumerate(live):
             live[index] = advance(tensors)
         changed = graph.downstream(unit.tensors, lambda _: True)
-        rewrite = Rewrite(graph, [unit], parameters)
         affected = [name for name in graph.outputs if name in changed]
-        run = Piece(graph, live[0], affected, rewrite.nodes, rewrite.constants)
-        harms[unit] = Drift.total(
-            baseline.compare(exact | run(tensors))
-            for baseline, exact, tensors in zip(baselines, outputs, live, strict=True)
-        ).ap_loss
-    return {unit: harms[unit] for unit in units}
+        for choice in choices:
+            scales = {name: choice.scales[name] for name in unit.tensors}
+            if all(best.scales.get(name) == scale for name, scale in scales.items()):
+                break
+            rewrite = Rewrite(graph, [unit], choice)
+            run = Piece(graph, live[0], affected, rewrite.nodes, rewrite.constants)
+            harm = Drift.total(
+                baseline.compare(exact | run(tensors))
+                for baseline, exact, tensors in zip(baselines, outputs, live, strict=True)
+            ).ap_loss
+            if harm > harms[unit]:
+                break
+            harms[unit] = harm
+            best.scales.update(scales)
+            best.weights.update({layer: choice.weights[layer] for layer in unit.layers})
+    return best, harms
 
 
 def _busiest(graph: Graph, spec: ModelSpec, whole: Piece, samples: Samples, count: int) -> Samples:

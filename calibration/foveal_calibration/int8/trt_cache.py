@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from foveal.arrays import Floats
 from foveal_calibration.int8.graph import Graph
 from foveal_calibration.int8.layers import has_weights
-from foveal_calibration.int8.parameters import measure_scales
+from foveal_calibration.int8.parameters import collect_histograms, scales_from
 from foveal_calibration.int8.placement import ScaleGroup, Unit
 
 # trtexec's calibrator is EntropyCalibration2, and the header must name it however the scales were found.
@@ -25,6 +25,6 @@ def calibration_cache(
     results = [layer.output for unit in units for layer in unit.layers]
     between = graph.downstream(results, lambda node: not has_weights(graph, node)) - listed.keys()
     groups = [ScaleGroup((name,), (name,)) for name in sorted(between)]
-    listed |= measure_scales(graph, groups, images, "max")
+    listed |= scales_from(collect_histograms(graph, groups, images), "max")
     lines = [f"{name}: {struct.pack('>f', float(scale)).hex()}" for name, scale in listed.items()]
     return "\n".join([_HEADER, *lines, ""]).encode()

@@ -1,0 +1,84 @@
+"""How one model's boxes differ from another's at the deployed threshold. It needs no labels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from foveal.arrays import Array, Floats
+from foveal.boxes import pair_up, pairwise_iou
+from foveal.detections import Detections
+from foveal_calibration.evaluation.results import Agreement, Estimate
+
+_SAME_OBJECT_IOU = 0.5
+
+
+class Difference(NamedTuple):
+    """In one image. A pair or a lone box counts if a score in it is above the threshold.
+
+    `edge_shifts` has a row for each pair, in shares of the first box's sides.
+    """
+
+    lone: int
+    reference_boxes: int
+    kept: int
+    score_shifts: Floats
+    ious: Floats
+    edge_shifts: Floats
+
+    @property
+    def size(self) -> float:
+        """Only for ranking images by how much they changed."""
+        lost = self.reference_boxes - self.kept
+        return max(self.lone, lost) + float(np.abs(self.score_shifts).sum() + (1 - self.ious).sum())
+
+
+def pair_boxes(boxes: Floats, classes: Array, found: Detections) -> tuple[Array, Array, Floats]:
+    """Positions in `boxes` and in `found` of the pairs that show one object, and their overlaps."""
+    ious = pairwise_iou(boxes, found.boxes)
+    # Boxes that clipping has flattened have no overlap to measure.
+    ious[np.isnan(ious) & (np.abs(boxes[:, None] - found.boxes).max(axis=2) <= 1)] = 1
+    allowed = (ious >= _SAME_OBJECT_IOU) & (classes[:, None] == found.class_ids)
+    rows, columns = np.array(pair_up(np.where(allowed, -ious, np.inf)), np.intp).reshape(-1, 2).T
+    return rows, columns, ious[rows, columns]
+
+
+def difference(reference: Detections, found: Detections, confidence: float) -> Difference:
+    rows, columns, ious = pair_boxes(reference.boxes, reference.class_ids, found)
+    was, now = reference.scores > confidence, found.scores > confidence
+    counted = was[rows] | now[columns]
+    before, after = reference[rows[counted]], found[columns[counted]]
+    sides = np.tile(np.maximum(before.boxes[:, 2:] - before.boxes[:, :2], 1), 2)
+    return Difference(
+        lone=int(np.delete(was, rows).sum() + np.delete(now, columns).sum()),
+        reference_boxes=int(was.sum()),
+        kept=int((was[rows] & now[columns]).sum()),
+        score_shifts=after.scores - before.scores,
+        ious=ious[counted],
+        edge_shifts=(after.boxes - before.boxes) / sides,
+    )
+
+
+def summarise(images: Sequence[Difference]) -> Agreement:
+    pairs = [len(image.ious) for image in images]
+    edges = np.concatenate([image.edge_shifts for image in images])
+    return Agreement(
+        matched=ratio(pairs, [count + image.lone for count, image in zip(pairs, images, strict=True)]),
+        recall=ratio([image.kept for image in images], [image.reference_boxes for image in images]),
+        score_shift=ratio([float(image.score_shifts.sum()) for image in images], pairs),
+        mean_iou=ratio([float(image.ious.sum()) for image in images], pairs),
+        # Rounding noise has no direction, so the median edge shows even a small shift or scaling.
+        box_shift=float(np.abs(np.median(edges, axis=0)).max()) if len(edges) else None,
+    )
+
+
+def ratio(parts: Sequence[float], wholes: Sequence[float]) -> Estimate | None:
+    """The sum of `parts` over that of `wholes`, where each entry is one image."""
+    part, whole = np.array(parts, float), np.array(wholes, float)
+    if not whole.any():
+        return None
+    value = float(part.sum() / whole.sum())
+    if (count := np.count_nonzero(whole)) < 2:
+        return Estimate(value, None)
+    variance = np.square(part - value * whole).sum() * count / (count - 1)
+    return Estimate(value, float(1.96 * np.sqrt(variance) / whole.sum()))

@@ -1,0 +1,131 @@
+"""Opens checkpoints, ONNX files and engines, and runs them alike."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foveal.arrays import Array, Floats
+from foveal.detections import Detections
+from foveal.detector import Detector
+from foveal.errors import FovealError
+from foveal.files import StrPath
+from foveal.frames import Frame
+from foveal.networks import DeviceNetwork, HostNetwork
+from foveal.networks.choice import Backend, is_engine, open_network
+from foveal.onnx_files import load_model
+from foveal.spec_files import METADATA_KEY
+from foveal_calibration.evaluation.names import match_names
+from foveal_calibration.record import Calibration
+
+Model = StrPath | HostNetwork | DeviceNetwork
+
+_MOST_BOXES = 300
+_AP_CONFIDENCE = 0.001
+_AP_IOU = 0.6
+_NEAR_MISS = 0.4  # Of the threshold: a box that slips under it is a change of score, not a lost box.
+
+
+class Contender:
+    """Reports classes by their position in `classes`, once `restrict` has set them, and drops the rest."""
+
+    def __init__(self, name: str, network: HostNetwork | DeviceNetwork, record: Calibration | None) -> None:
+        self.name = name
+        self.calibration = record
+        self.detector = Detector(
+            _LastAnswer(network) if isinstance(network, HostNetwork) else network, max_detections=_MOST_BOXES
+        )
+        self._positions: dict[int, int] = {}
+        self._names: dict[int, str] = {}
+
+    def restrict(self, classes: Sequence[str]) -> None:
+        self._positions = match_names(self.detector.spec.names, classes)
+        self._names = dict(enumerate(classes))
+
+    def deployed(self, frame: Frame, confidence: float) -> Detections:
+        """With the model's own selection rules, and the boxes a little under `confidence` too."""
+        return self._renumbered(self.detector(frame, confidence=confidence * _NEAR_MISS))
+
+    def ranked(self, frame: Frame) -> Detections:
+        """The long list that AP is measured on."""
+        iou = 1 if self.detector.iou == 1 else _AP_IOU
+        return self._renumbered(self.detector(frame, confidence=_AP_CONFIDENCE, iou=iou, multi_label=True))
+
+    def _renumbered(self, found: Detections) -> Detections:
+        ids = np.array([self._positions.get(class_id, -1) for class_id in found.class_ids.tolist()], np.int32)
+        return replace(found, class_ids=ids, names=self._names)[ids >= 0]
+
+
+class _LastAnswer(HostNetwork):
+    """Lets two sets of thresholds share one run of the network."""
+
+    def __init__(self, network: HostNetwork) -> None:
+        self.spec, self.description, self.max_batch = network.spec, network.description, 1
+        self._network = network
+        self._last: tuple[Floats, Mapping[str, Array]] | None = None
+
+    def __call__(self, images: Floats) -> Mapping[str, Array]:
+        if self._last is None or not np.array_equal(images, self._last[0]):
+            self._last = images.copy(), self._network(images)
+        return self._last[1]
+
+
+def open_contenders(
+    models: Sequence[Model], stack: ExitStack, backend: Backend, gpu: int, source: Mapping[str, Any]
+) -> list[Contender]:
+    """Checkpoints take the input size of the first exported model, unless `source` gives one."""
+    opened: dict[int, Contender] = {}
+    names = _short_names(models)
+
+    def add(index: int, network: HostNetwork | DeviceNetwork, record: Calibration | None = None) -> None:
+        opened[index] = Contender(names[index], network, record)
+        stack.enter_context(opened[index].detector)
+
+    checkpoints = {}
+    for index, model in enumerate(models):
+        if isinstance(model, HostNetwork | DeviceNetwork):
+            add(index, model)
+        elif (path := Path(model)).is_file() and is_engine(path):
+            add(index, open_network(path, backend, gpu))
+        elif path.suffix.lower() == ".onnx" and METADATA_KEY.encode() in path.read_bytes():
+            record = Calibration.of(load_model(path)[0])
+            add(index, open_network(path, backend, gpu), record)
+        else:
+            checkpoints[index] = model
+    if opened and not {"size", "frame"} & source.keys():
+        target = next(iter(opened.values())).detector.spec.input
+        # Only fitting to a frame keeps a model's own limits on the resized sides.
+        source = {**source, "frame" if target.side_limits else "size": (target.width, target.height)}
+    for index, model in checkpoints.items():
+        from foveal_export import open_checkpoint
+
+        add(index, open_checkpoint(model, **source).host_network())
+    return [opened[index] for index in range(len(models))]
+
+
+def _short_names(models: Sequence[Model]) -> list[str]:
+    full = [m.description if isinstance(m, HostNetwork | DeviceNetwork) else str(m) for m in models]
+    short = [Path(name).name for name in full]
+    return short if len(set(short)) == len(set(full)) else full
+
+
+def shared_classes(contenders: Sequence[Contender], names: Sequence[str]) -> list[str]:
+    """Those of `names` that every model has."""
+    shared = set(range(len(names)))
+    for contender in contenders:
+        own = contender.detector.spec.names
+        shared &= set(match_names(own, names).values())
+        if not shared:
+            raise FovealError(
+                f"{contender.name} shares no class with the labels and the other models. It has "
+                f"{_some(list(own.values()))}, and they have {_some(names)}. Classes are matched by name: "
+                "give the model its names with --names."
+            )
+    return [names[index] for index in sorted(shared)]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:4], *["..."] * (len(names) > 4)]) or "none"

@@ -1,0 +1,39 @@
+"""Reads COCO JSON, YOLO text and VOC XML labels."""
+
+import logging
+from pathlib import Path
+
+from foveal.errors import FovealError
+from foveal.files import StrPath
+from foveal.sources.images import list_images
+from foveal_calibration.evaluation.labels.coco import read_coco
+from foveal_calibration.evaluation.labels.truth import Box, Labels, files_below
+from foveal_calibration.evaluation.labels.voc import read_voc
+from foveal_calibration.evaluation.labels.yolo import read_yolo_dataset, read_yolo_folder
+
+__all__ = ["Box", "Labels", "read_labels"]
+
+_READERS = {".json": read_coco, ".yaml": read_yolo_dataset, ".yml": read_yolo_dataset}
+
+
+def read_labels(labels: StrPath, folder: StrPath) -> Labels:
+    """The labels of the images in `folder`. Images that the labels do not cover are left out."""
+    path, images = Path(labels), list_images(folder)
+    if not path.exists():
+        raise FovealError(f"There are no labels at {path}.")
+    if path.is_dir():
+        found = (read_voc if files_below(path, ".xml") else read_yolo_folder)(path, images)
+    elif path.suffix.lower() in _READERS:
+        found = _READERS[path.suffix.lower()](path, images)
+    else:
+        raise FovealError(
+            f"{path} is not a kind of labels that Foveal reads. Give a COCO .json file, a YOLO data.yaml, "
+            "or the folder of YOLO .txt or VOC .xml files."
+        )
+    if not found.images:
+        raise FovealError(f"{path} has no labels for the images in {folder}, such as {images[0].name}.")
+    if missing := [image for image in images if image not in found.images]:
+        logging.getLogger("foveal").warning(
+            "Left out %d images that have no labels, such as %s.", len(missing), missing[0]
+        )
+    return found

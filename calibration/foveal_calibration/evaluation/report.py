@@ -1,0 +1,43 @@
+"""One HTML page that needs no other file, no script and no network."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from foveal_calibration.evaluation.gallery import Exhibit
+from foveal_calibration.evaluation.results import Evaluation
+from foveal_calibration.evaluation.table import class_rows, summary_rows
+
+_CLASS_CURVES = 7
+
+
+def render_report(evaluation: Evaluation, exhibits: Sequence[Exhibit]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("report.html").render(
+        evaluation=evaluation,
+        summary=summary_rows(evaluation),
+        classes=class_rows(evaluation),
+        charts=_charts(evaluation),
+        exhibits=exhibits,
+    )
+
+
+def _charts(evaluation: Evaluation) -> list[tuple[str, list[str]]]:
+    """A title, and for each model the points of its curve in a square of 100."""
+    classes = [model.accuracy.classes for model in evaluation.models if model.accuracy]
+    if not classes:
+        return []
+    curves = np.array([[each.precision for each in model] for model in classes])
+    titles = ["Mean of all classes", *(each.name for each in classes[0][:_CLASS_CURVES])]
+    charts = [curves.mean(axis=1), *curves.transpose(1, 0, 2)]
+    return [
+        (title, [" ".join(f"{x},{100 * (1 - y):.1f}" for x, y in enumerate(curve)) for curve in chart])
+        for title, chart in zip(titles, charts, strict=False)
+    ]

@@ -1,0 +1,75 @@
+"""What an evaluation found. The JSON output is these structures. AP is in points, the rest in shares."""
+
+import msgspec
+
+from foveal_calibration.record import Calibration
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """A value, and the half-width of its 95% interval over images, if there are enough to tell."""
+
+    value: float
+    margin: float | None
+
+
+class ClassAccuracy(msgspec.Struct, frozen=True):
+    """`precision` is the curve at IoU 0.5, for recalls from 0 to 1 in steps of 0.01."""
+
+    name: str
+    boxes: int
+    ap: float
+    precision: list[float]
+    ap_change: Estimate | None
+
+
+class Accuracy(msgspec.Struct, frozen=True):
+    """Against the labels. `frequent_ap` leaves out rare classes, and `recall` is at the deployed threshold.
+
+    Changes are from the first model, on the same images.
+    """
+
+    ap: float
+    ap50: float
+    frequent_ap: float
+    recall: float
+    classes: list[ClassAccuracy]
+    ap_change: Estimate | None
+    frequent_ap_change: Estimate | None
+    recall_change: Estimate | None
+
+
+class Agreement(msgspec.Struct, frozen=True):
+    """Against the first model's boxes. A measure is `None` where there are no boxes to take it on."""
+
+    matched: Estimate | None
+    recall: Estimate | None
+    score_shift: Estimate | None
+    mean_iou: Estimate | None
+    box_shift: float | None
+
+
+class ModelResult(msgspec.Struct, frozen=True):
+    """`failures` has a sentence for each limit that the model is past."""
+
+    name: str
+    runs_on: str
+    input_size: tuple[int, int]
+    detections: int
+    accuracy: Accuracy | None
+    agreement: Agreement | None
+    calibration: Calibration | None
+    failures: list[str]
+
+
+class Evaluation(msgspec.Struct, frozen=True):
+    """`frequent_classes` are those that `frequent_ap` covers."""
+
+    schema: int
+    images: int
+    confidence: float
+    frequent_classes: list[str]
+    models: list[ModelResult]
+
+    @property
+    def failures(self) -> list[str]:
+        return [f"{model.name}: {failure}" for model in self.models for failure in model.failures]
