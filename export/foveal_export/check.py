@@ -7,7 +7,7 @@ import onnx
 from msgspec.structs import replace
 
 from foveal.arrays import Array
-from foveal.cpu.decode import find_candidates, sigmoid
+from foveal.cpu.decode import corners, find_candidates, level_ranks, sigmoid, view_values
 from foveal.cpu.preprocess import fit
 from foveal.errors import FovealError
 from foveal.frames import Frame
@@ -83,15 +83,14 @@ def _compare(outputs: Mapping[str, Array], spec: ModelSpec, expected: Decoded) -
 def _through_spec(checkpoint: Checkpoint, image: Array) -> Decoded:
     """With no decoding of the source's own, only the graph can be checked: both sides use the spec."""
     spec, outputs = checkpoint.spec, checkpoint.host_network()(image[None])
-    boxes, scores = np.zeros((spec.box_count, 4)), np.zeros((spec.box_count, len(spec.labels)))
-    every_class = Thresholds(confidence=0, iou=1, multi_label=True, agnostic=False, objectness=0)
-    found = find_candidates(outputs, spec, np.arange(len(spec.labels)), every_class)
-    # Candidates come anchor by anchor, so a new anchor starts where the box changes or the classes start over.
-    continues = (np.diff(found.classes) > 0) & ~np.diff(found.boxes, axis=0).any(axis=1)
-    rows = np.concatenate([[0], np.cumsum(~continues)])[: len(found.ranks)]
-    boxes[rows] = found.boxes
-    scores[rows, found.classes] = sigmoid(found.ranks) if ranks_by_logit(spec) else found.ranks
-    return Decoded(boxes, scores)
+    boxes, ranks = [], []
+    for level in spec.levels:
+        anchors, cells = np.indices((len(level.anchors), level.cells)).reshape(2, -1)
+        values = view_values(outputs, level, level.boxes, level.box_values)[anchors, :, cells]
+        boxes.append(corners(values, level, anchors, cells))
+        ranks.append(np.nan_to_num(level_ranks(outputs, spec, level, _EVERY_ANCHOR)[anchors, :, cells]))
+    scores = np.concatenate(ranks)
+    return Decoded(np.concatenate(boxes), sigmoid(scores) if ranks_by_logit(spec) else scores)
 
 
 def check_picture(width: int, height: int, seed: int = 0) -> Array:
@@ -102,7 +101,8 @@ def check_picture(width: int, height: int, seed: int = 0) -> Array:
         left, top = (random.uniform(0, 1 - share, 2) * (width, height)).astype(int)
         across, down = (random.uniform(0.3, 1, 2) * share * (width, height)).astype(int) + 1
         picture[top : top + down, left : left + across] = random.integers(0, 224, 3)
-    return picture + random.integers(0, 32, picture.shape, np.uint8)
+    picture += random.integers(0, 32, picture.shape, np.uint8)
+    return picture
 
 
 def _differs(cause: str) -> FovealError:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.arrays import Array
+from foveal.arrays import Array, Floats
 from foveal.networks import HostNetwork
+from foveal.networks.onnx_runtime import OnnxCpuNetwork, open_session
 from foveal.onnx_files import attach_spec
 from foveal.spec import ModelSpec
 from foveal_export.graph.graph import Graph
@@ -54,8 +55,6 @@ class GraphCheckpoint(Checkpoint):
         return self.source.copy()
 
     def host_network(self) -> HostNetwork:
-        from foveal.networks.onnx_runtime import OnnxCpuNetwork
-
         model = self.source.to_model(any_batch=self.spec.input.max_batch > 1)
         attach_spec(model, self.spec)
         return OnnxCpuNetwork(model.SerializeToString())
@@ -64,3 +63,12 @@ class GraphCheckpoint(Checkpoint):
 def corners(centres: Array, sizes: Array) -> Array:
     """N x 4 corners from N x 2 centres and sizes."""
     return np.hstack([centres - sizes / 2, centres + sizes / 2])
+
+
+def unit_rgb(picture: Array) -> Floats:
+    """An H x W x 3 BGR picture as 1 x 3 x H x W RGB, from 0 to 1."""
+    return np.ascontiguousarray(picture.transpose(2, 0, 1)[None, ::-1], np.float32) / np.float32(255)
+
+
+def run_once(graph: Graph, images: Floats) -> list[Array]:
+    return list(open_session(graph.to_model().SerializeToString()).run(None, {graph.input: images}))

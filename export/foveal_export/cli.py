@@ -18,6 +18,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--names", metavar="FILE", help="class names: a file with one a line, or a list such as cat,dog")
     add("--classes", metavar="A,B", help="keep only these classes, by name or id")
     add("--head", choices=get_args(Head), help="for YOLO26 and YOLOv10 (default one-to-many, with NMS)")
+    add("--cfg", metavar="FILE", help="a Darknet config, if it is not named like the weights")
     add("--trust", action="store_true", default=None, help="let the checkpoint run code while it loads")
     add("--repository", metavar="DIR", help="the code that a checkpoint's classes are in; implies --trust")
     add = parser.add_argument_group("what a torchvision state dict lacks").add_argument

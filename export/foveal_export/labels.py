@@ -4,6 +4,7 @@ import difflib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from foveal.errors import FovealError
 from foveal.files import StrPath
@@ -75,21 +76,27 @@ def keep_classes(labels: Labels, classes: str | Sequence[str | int]) -> Labels:
     return tuple(label if label in kept else None for label in labels)
 
 
-def _read_names(names: StrPath | Sequence[str]) -> list[str]:
-    if not isinstance(names, str | os.PathLike):
-        return [str(name) for name in names]
+def names_file(names: StrPath | Sequence[str] | None) -> Path | None:
+    """The file that `names` means, unless it is the names themselves."""
+    if isinstance(names, os.PathLike):
+        return Path(names)
+    if not isinstance(names, str):
+        return None
+    looks_like_path = "," not in names and names != Path(names).stem
     # Unlike Path.exists, this accepts a list of names that is too long to be a path.
-    if isinstance(names, str) and not os.path.exists(names) and ("," in names or not _looks_like_path(names)):  # noqa: PTH110
-        return _split(names)
+    return Path(names) if looks_like_path or os.path.isfile(names) else None  # noqa: PTH113
+
+
+def _read_names(names: Any) -> list[str]:
+    if (path := names_file(names)) is None:
+        return _split(names) if isinstance(names, str) else [str(name) for name in names]
+    if path.suffix.lower() in (".yaml", ".yml", ".json", ".csv"):
+        raise FovealError(f"{path} is not a plain list. Give --names a text file with one name a line.")
     try:
-        lines = [line.strip() for line in Path(names).read_text(encoding="utf-8-sig").splitlines()]
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
     except UnicodeError as error:
         raise FovealError(f"{names} is not UTF-8 text. Save it as UTF-8, one name a line.") from error
     return [line for line in lines if line and not line.startswith("#")]
-
-
-def _looks_like_path(text: str) -> bool:
-    return bool(Path(text).suffix) or Path(text).name != text
 
 
 def _split(text: str) -> list[str]:

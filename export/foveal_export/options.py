@@ -21,7 +21,7 @@ log = logging.getLogger("foveal")
 
 @dataclass(frozen=True)
 class Options:
-    """The keywords of `export` and `open_checkpoint`; docs/export.md explains each. Sizes are (width, height)."""
+    """The keywords of `export` and `open_checkpoint`, as in docs/export.md. Sizes are (width, height)."""
 
     size: Size | int | None = None
     frame: Size | None = None
@@ -31,6 +31,7 @@ class Options:
     trust: bool = False
     repository: StrPath | None = None
     head: Head | None = None
+    cfg: StrPath | None = None
     anchor_sizes: Sequence[Sequence[float]] | None = None
     aspect_ratios: Sequence[float] | None = None
     mean: Sequence[float] | None = None

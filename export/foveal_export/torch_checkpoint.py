@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from unittest import mock
 
 import onnx
 import torch
@@ -31,7 +32,8 @@ class TorchCheckpoint(Checkpoint):
         content = io.BytesIO()
         try:
             # The tracing exporter is deprecated, but it is the only one that writes a valid opset 17.
-            with torch.no_grad(), warnings.catch_warnings():
+            # When it fails, it would log the whole graph to standard output.
+            with torch.no_grad(), warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
                 warnings.simplefilter("ignore")
                 torch.onnx.export(
                     self.network,
@@ -63,11 +65,6 @@ class TorchCpuNetwork(HostNetwork):
         with torch.no_grad():
             outputs = self._network(torch.from_numpy(images))
         return {name: output.numpy() for name, output in zip(self.spec.output_names, outputs, strict=True)}
-
-
-def unit_rgb(picture: Array) -> torch.Tensor:
-    """An H x W x 3 BGR picture as 1 x 3 x H x W RGB, from 0 to 1."""
-    return torch.from_numpy(picture).permute(2, 0, 1).flip(0)[None].contiguous() / 255
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, torch.Tensor], what: str) -> None:

@@ -30,8 +30,8 @@ _COCO_IDS = 91
 def build_model(weights: Mapping[str, Tensor], options: Options) -> Any:
     if not all(f"backbone.body.{stage}.0.conv2.weight" in weights for stage in _STAGES):
         raise FovealError(
-            "This RetinaNet's backbone is not a ResNet with a feature pyramid, so its weights do not say how to "
-            "build it. Save the whole model with torch.save(model), or pass it to foveal_export.export()."
+            "This RetinaNet's backbone is not a ResNet with a feature pyramid, so its weights do not say "
+            "how to build it. Save the whole model with torch.save, or pass it to foveal_export.export()."
         )
     anchors = len(weights["head.regression_head.bbox_reg.weight"]) // 4
     logits, width = weights["head.classification_head.cls_logits.weight"].shape[:2]
@@ -91,9 +91,9 @@ def _anchors(per_cell: int, levels: int, options: Options) -> Any:
     sizes, ratios = options.anchor_sizes or _USUAL_SIZES, options.aspect_ratios or _USUAL_RATIOS
     if len(sizes) != levels or any(len(row) * len(ratios) != per_cell for row in sizes):
         raise FovealError(
-            f"This RetinaNet has {levels} levels with {per_cell} anchors a cell, and its weights do not hold "
-            f"their shapes. Give --anchor-sizes for each level, as in 32,40/64,80/..., and --aspect-ratios, so "
-            f"that sizes times ratios is {per_cell}."
+            f"This RetinaNet has {levels} levels with {per_cell} anchors a cell, and its weights lack "
+            "their shapes. Give --anchor-sizes for each level, as in 32,40/64,80/..., and --aspect-ratios, "
+            f"so that sizes times ratios is {per_cell}."
         )
     if min(*ratios, *(size for row in sizes for size in row)) <= 0:
         raise FovealError("Anchor sizes and aspect ratios must be above 0.")

@@ -7,9 +7,8 @@ import torch
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.spec import Deltas, Input, Level, Selection, View
-from foveal_export.checkpoint import Decoded, Reference
+from foveal_export.checkpoint import Decoded, Reference, unit_rgb
 from foveal_export.options import Options, Size
-from foveal_export.torch_checkpoint import unit_rgb
 
 
 def set_normalisation(model: Any, options: Options) -> None:
@@ -72,7 +71,7 @@ def reference_of(model: Any, scoring: Literal["sigmoid", "softmax"]) -> Referenc
 
     @torch.no_grad()
     def reference(picture: Array) -> Decoded:
-        images = model.transform.normalize(unit_rgb(picture)[0])[None]
+        images = model.transform.normalize(torch.from_numpy(unit_rgb(picture))[0])[None]
         features = features_of(model, images)
         raw = model.head(features)
         (anchors,) = model.anchor_generator(ImageList(images, [picture.shape[:2]]), features)

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from foveal.arrays import Array
 from foveal.errors import FovealError
-from foveal_export.checkpoint import Decoded, corners
+from foveal_export.checkpoint import Decoded, corners, unit_rgb
 from foveal_export.families.yolo import distance_spec, letterbox_size
 from foveal_export.families.yolo_network import YoloNetwork
 from foveal_export.labels import make_labels
 from foveal_export.options import Options
-from foveal_export.torch_checkpoint import TorchCheckpoint, unit_rgb
+from foveal_export.torch_checkpoint import TorchCheckpoint
 from foveal_export.torch_files.reading import attributes, class_name
 from foveal_export.torch_files.reviving import working_copy
 from foveal_export.torch_files.ultralytics_import import import_ultralytics
@@ -64,7 +64,7 @@ def _open(model: Any, trained_at: object, options: Options) -> TorchCheckpoint:
         for name, prefix in (("one-to-many", ""), ("one-to-one", "one2one_"))
         if getattr(head, f"{prefix}cv2", None) is not None
     }
-    chosen = options.head or next(iter(branches))
+    chosen: str = options.head or next(iter(branches))
     if chosen not in branches:
         raise FovealError(f"This model has no {chosen} head. Leave out --head.")
     one_to_one = chosen == "one-to-one"
@@ -81,7 +81,7 @@ def _open(model: Any, trained_at: object, options: Options) -> TorchCheckpoint:
     head.shape, head.export, head.xyxy = None, False, False
 
     def reference(picture: Array) -> Decoded:
-        decoded = model(unit_rgb(picture))[0][0].T.numpy()
+        decoded = model(torch.from_numpy(unit_rgb(picture)))[0][0].T.numpy()
         return Decoded(
             decoded[:, :4] if one_to_one else corners(decoded[:, :2], decoded[:, 2:4]), decoded[:, 4:]
         )

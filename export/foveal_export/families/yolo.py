@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from foveal.arrays import Array
 from foveal.spec import SPEC_VERSION, Distances, GridOffsets, Input, Level, ModelSpec, Selection, View
 from foveal_export.labels import Labels
 from foveal_export.options import Options, Size, assume
@@ -54,3 +57,8 @@ def anchor_level(
     )
     sizes = tuple((float(width), float(height)) for width, height in anchors)
     return Level(*grid, stride, coding, boxes, scores, objectness, sizes)
+
+
+def cell_indices(columns: int, rows: int) -> Array:
+    """Each cell's column and row, row by row."""
+    return np.indices((rows, columns))[::-1].reshape(2, -1).T

@@ -9,7 +9,7 @@ from foveal.errors import FovealError
 
 
 class YoloNetwork(nn.Module):
-    """Runs every layer but the head, then each of the head's `branches`, which have a module for each level."""
+    """Runs every layer but the head, then the head's `branches`, each a module for each level."""
 
     def __init__(self, layers: Any, branches: Sequence[Iterable[nn.Module]]) -> None:
         super().__init__()

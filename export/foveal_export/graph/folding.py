@@ -22,7 +22,7 @@ def _is_identity(graph: Graph, node: NodeProto) -> bool:
 
 
 def fold_normalisation(graph: Graph) -> None:
-    """Fold into each convolution the per-channel scales and shifts that follow it: batch norm, frozen or not."""
+    """Fold into each convolution the per-channel scales and shifts after it: batch norm, frozen or not."""
     consumers = graph.consumers()
     folded: set[int] = set()
     for conv in graph.nodes:

@@ -28,7 +28,7 @@ _BY_KEY = {
     r"(.*\.|)head\.classification_head\.module_list\.0\.(?:1\.)?weight": "ssd",
 }
 _REFUSED_BY_KEY = {
-    r".*\d+\.anchors": "a classic YOLOv5 state dict, which lacks its layers. Export the .pt that training wrote",
+    r".*\d+\.anchors": "a classic YOLOv5 state dict, without its layers. Export the .pt from training",
     r".*roi_heads\..*": "a two-stage detector, and Foveal exports one-stage detectors",
     r"(.*\.|)(fc|classifier|linear)\.(\d+\.)?weight": "a classification model, and Foveal exports detectors",
 }
@@ -43,6 +43,7 @@ def open_torch_file(path: Path, options: Options) -> Checkpoint:
 def open_object(content: Any, options: Options, name: str) -> Checkpoint:
     """Open a model, a state dict, or anything that holds one. Averaged (EMA) weights win over the others."""
     held = dict(_walk(content, "", set()))
+    found: list[tuple[str, str, dict[str, torch.Tensor] | None]]
     found = [(key, family, None) for key, value in held.items() if (family := _family_of(value))]
     weights = {key: value for key, value in held.items() if isinstance(value, torch.Tensor)}
     found += [

@@ -4,6 +4,8 @@ import pickle
 import sys
 import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ _SAFETENSORS_HEADER = 8  # A length, then JSON.
 
 
 class StandIn:
-    """Takes the place of a class or function that a pickle names: it keeps what it is given and does nothing."""
+    """Replaces a class or function that a pickle names: it keeps what it is given, and does nothing."""
 
     pickled_name = ""
     arguments: tuple[Any, ...]
@@ -48,7 +50,7 @@ def attributes(value: object) -> dict[Any, Any]:
 
 
 def read(path: Path, options: Options) -> Any:
-    """The file's content. Unless the user trusts it, every object but tensors and containers is a stand-in."""
+    """The file's content. Unless it is trusted, all but tensors and containers are stand-ins."""
     with path.open("rb") as file:
         is_safetensors = file.read(_SAFETENSORS_HEADER + 2)[_SAFETENSORS_HEADER:] == b'{"'
     trusted = options.trust or options.repository is not None
@@ -109,9 +111,22 @@ def _read_trusted(path: Path, repository: StrPath | None) -> Any:
         raise FovealError(f"--repository {repository} is not a folder.")
     # The pickle, or a YOLOv5 repository, may import Ultralytics, and would not do so quietly.
     import_ultralytics(optional=True)
-    search_path = list(sys.path)
-    sys.path[:0] = [] if repository is None else [str(Path(repository).resolve())]
-    try:
+    if repository is None:
         return torch.load(path, map_location="cpu", weights_only=False)
+    with _importing_from(Path(repository).resolve()):
+        return torch.load(path, map_location="cpu", weights_only=False)
+
+
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Its modules are forgotten afterwards, because every YOLOv5 fork calls them `models` and `utils`."""
+    known = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
     finally:
-        sys.path[:] = search_path
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - known:
+            package = folder / name.partition(".")[0]
+            if package.is_dir() or package.with_suffix(".py").is_file():
+                del sys.modules[name]

@@ -19,10 +19,7 @@ def working_copy(model: Any, classes: Mapping[str, type] | None = None) -> Any:
 
     `classes` gives the class for names that no installed library has.
     """
-    if not isinstance(model, StandIn):
-        module = copy.deepcopy(model)
-    else:
-        module = _Reviver(classes or {}).revive(model)
+    module = _Reviver(classes or {}).revive(model) if isinstance(model, StandIn) else copy.deepcopy(model)
     for layer in module.modules():
         if isinstance(layer, nn.Upsample):
             vars(layer).setdefault("recompute_scale_factor", None)  # Not saved before PyTorch 1.11.
@@ -54,7 +51,8 @@ class _Reviver:
                     "installed."
                 )
             return value
-        instance = self._revived[id(value)] = object.__new__(kind)
+        instance: object = object.__new__(kind)
+        self._revived[id(value)] = instance
         state = {key: self.revive(each, is_layer=key == "_modules") for key, each in value.state.items()}
         if isinstance(instance, nn.Module):
             instance.__setstate__(state)  # type: ignore[no-untyped-call]

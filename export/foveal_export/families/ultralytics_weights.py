@@ -1,0 +1,68 @@
+"""Finds which of Ultralytics' own architectures a state dict belongs to."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from foveal.errors import FovealError
+from foveal_export.torch_checkpoint import load_weights
+from foveal_export.torch_files.ultralytics_import import import_ultralytics
+
+_OTHER_TASKS = {"proto": "segmentation", "cv4": "pose or oriented-box", "cv4_kpts": "pose"}
+
+
+def build_model(weights: Mapping[str, torch.Tensor]) -> Any:
+    """`weights` are named from the layer's index on, as in `0.conv.weight`."""
+    tasks = import_ultralytics()
+    weights = {key: value for key, value in weights.items() if re.match(r"\d+\.", key)}
+    last = max(int(key.partition(".")[0]) for key in weights)
+    branches = {key.split(".")[1] for key in weights if key.startswith(f"{last}.")}
+    for branch, task in _OTHER_TASKS.items():
+        if {branch, f"one2one_{branch}"} & branches:
+            raise FovealError(
+                f"These are the weights of an Ultralytics {task} model. Foveal exports detectors."
+            )
+    classes = len(weights[f"{last}.{'cv3' if 'cv3' in branches else 'one2one_cv3'}.0.2.bias"])
+    is_fused = not any(key.startswith("0.bn.") for key in weights) and "0.conv.bias" in weights
+    for config in _configs(tasks, last + 1, classes):
+        with torch.device("meta"):
+            layers, _ = tasks.parse_model(copy.deepcopy(config), ch=3, verbose=False)
+        if _fits(layers.state_dict(), weights, is_fused=is_fused):
+            with torch.random.fork_rng(devices=[]):
+                model = tasks.DetectionModel(config, verbose=False).eval()
+            del model.names  # Numbers, which would hide that the file has none.
+            if is_fused:
+                model.end2end = "cv3" not in branches
+                model.fuse(verbose=False)
+            load_weights(model.model, weights, "the Ultralytics model that they resemble")
+            return model
+    raise FovealError(
+        "These weights fit none of Ultralytics' own architectures. Export the .pt file that training wrote, "
+        "which holds the layers too."
+    )
+
+
+def _configs(tasks: Any, layers: int, classes: int) -> Iterator[dict[str, Any]]:
+    for path in sorted(Path(tasks.__file__).parents[1].glob("cfg/models/*/yolo*.yaml"), reverse=True):
+        config = tasks.YAML.load(path)
+        if len(config["backbone"] + config["head"]) == layers and config["head"][-1][2] in (
+            "Detect",
+            "v10Detect",
+        ):
+            for scale in config.get("scales", [""]):
+                yield {**config, "scale": scale, "nc": classes}
+
+
+def _fits(built: Mapping[str, torch.Tensor], weights: Mapping[str, torch.Tensor], *, is_fused: bool) -> bool:
+    """Fusing drops a head and merges some kernels, so a fused model is held only to the names that remain."""
+    kernels = {key: value.shape for key, value in weights.items() if value.ndim == 4}
+    expected = {key: value.shape for key, value in built.items() if value.ndim == 4}
+    if not is_fused:
+        return kernels == expected
+    parents = {key.removesuffix(".conv1.conv.weight") for key in expected}
+    merged = {key for key in kernels if key.removesuffix(".conv.weight").removesuffix(".weight") in parents}
+    return all(expected.get(key) == shape for key, shape in kernels.items() if key not in merged)
