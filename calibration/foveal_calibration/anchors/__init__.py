@@ -1,0 +1,1 @@
+"""Anchors that suit a set of labels."""

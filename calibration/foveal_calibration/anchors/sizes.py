@@ -1,0 +1,73 @@
+"""The sizes that labelled boxes have once their images are fitted into a network's input."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from foveal.arrays import Floats
+from foveal.errors import FovealError
+from foveal.files import StrPath
+from foveal.geometry import place
+from foveal.sources.images import ImageSource
+from foveal.spec import Input
+from foveal_calibration.evaluation.labels import Box, Labels, read_labels
+from foveal_calibration.evaluation.labels.coco import read_coco
+from foveal_calibration.evaluation.labels.truth import files_below, read_text
+from foveal_calibration.evaluation.labels.voc import read_voc
+from foveal_calibration.progress import progress
+
+_LEAST_SIDE = 1  # In input pixels.
+
+
+class _Image(msgspec.Struct):
+    file_name: str
+
+
+class _ImageList(msgspec.Struct):
+    images: list[_Image]
+
+
+def box_sizes(labels: StrPath, images: StrPath | None, target: Input, classes: Sequence[str] = ()) -> Floats:
+    """N x 2 widths and heights, of `classes` or of all. Crowds and boxes under a pixel wide are left out."""
+    found = read_labels(labels, images) if images else _without_images(Path(labels))
+    if unknown := set(classes) - set(found.names):
+        raise FovealError(f"The labels have no class {min(unknown)!r}. They have: {', '.join(found.names)}.")
+    parts = [np.empty((0, 2))]
+    for width, height, boxes in _measured(found) if images else _as_stated(found):
+        kept = [box.corners for box in boxes if not box.crowd and (not classes or box.name in classes)]
+        corners = np.clip(np.reshape(kept, (-1, 2, 2)), 0, (width, height))
+        parts.append((corners[:, 1] - corners[:, 0]) / place(width, height, target).to_frame_scale)
+    sizes = np.concatenate(parts).astype(np.float32)
+    if not len(sizes := sizes[sizes.min(axis=1) >= _LEAST_SIDE]):
+        raise FovealError(f"{labels} has no boxes to fit anchors to.")
+    return sizes
+
+
+def _without_images(path: Path) -> Labels:
+    """COCO and VOC state their images' sizes, so a list of the images' names can stand in for them."""
+    if not path.exists():
+        raise FovealError(f"There are no labels at {path}.")
+    if path.suffix.lower() == ".json":
+        try:
+            listed = msgspec.json.decode(read_text(path), type=_ImageList).images
+        except msgspec.DecodeError:
+            listed = []  # The reader says what is wrong.
+        return read_coco(path, [Path(image.file_name) for image in listed])
+    if path.is_dir() and (files := files_below(path, ".xml")):
+        return read_voc(path, files)
+    raise FovealError(f"{path} is not COCO or VOC, which state the images' sizes. Give --images DIR as well.")
+
+
+def _as_stated(labels: Labels) -> Iterator[tuple[int, int, Sequence[Box]]]:
+    for path, image in labels.images.items():
+        if not image.size or not all(1 <= side < np.inf for side in image.size):
+            raise FovealError(f"The labels do not state the size of {path.stem}. Give --images DIR as well.")
+        yield round(image.size[0]), round(image.size[1]), image.boxes
+
+
+def _measured(labels: Labels) -> Iterator[tuple[int, int, Sequence[Box]]]:
+    with ImageSource(list(labels.images)) as source:
+        for capture in progress(source, "Measuring images", len(labels.images)):
+            yield capture.frame.width, capture.frame.height, labels.boxes_in(capture)

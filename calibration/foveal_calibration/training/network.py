@@ -1,0 +1,145 @@
+"""An ONNX graph as a torch module that can be trained, and written back."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+import torch
+from onnx import NodeProto, helper, numpy_helper
+from torch import Tensor, nn
+
+from foveal.errors import FovealError
+from foveal_calibration.training.operators import OPERATORS, fake_quantise
+
+_LAYERS = ("Conv", "Gemm", "MatMul")
+_PASS_ON = ("QuantizeLinear", "DequantizeLinear", "Identity")
+# After their first input, these take settings rather than tensors.
+_WITH_SETTINGS = ("Pad", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape", "Resize", "Slice", "Split")
+_BIAS_UNIT = 0.05
+_RATE_PER_LAYER = 0.8
+_SLOWEST_RATE = 0.25
+
+
+class Weight(nn.Module):
+    """Values stored as multiples of `unit`, so that one learning rate suits every layer.
+
+    Folded batch norm leaves channels of very different sizes. A step relative to the channel's size is the
+    step that the layer would have taken before folding.
+    """
+
+    unit: Tensor
+
+    def __init__(self, values: Tensor, rate: float, *, is_bias: bool) -> None:
+        super().__init__()
+        unit = torch.tensor(_BIAS_UNIT)
+        if not is_bias:
+            typical = float(values.square().mean().sqrt()) or values[0].numel() ** -0.5
+            unit = values.square().mean(tuple(range(1, values.ndim)), keepdim=True).sqrt()
+            unit = unit.clamp_min(typical / 10)
+        self.register_buffer("unit", unit * rate, persistent=False)
+        self.multiples = nn.Parameter(values / self.unit)
+
+    def forward(self) -> Tensor:
+        return self.multiples * self.unit
+
+
+class GraphNetwork(nn.Module):
+    """Maps N x 3 x H x W, for any N, to the graph's outputs. The first `frozen` layers do not learn."""
+
+    def __init__(self, model: onnx.ModelProto, frozen: int = 0, device: torch.device | str = "cpu") -> None:
+        super().__init__()
+        self._model, graph = model, model.graph
+        if unknown := sorted({node.op_type for node in graph.node} - set(OPERATORS)):
+            raise FovealError(
+                f"Foveal cannot train through {', '.join(unknown)}. Train this model in PyTorch."
+            )
+        self._constants = {tensor.name: _tensor(tensor).to(device) for tensor in graph.initializer}
+        layers = list(self._layers())
+        if frozen >= len(layers):
+            raise FovealError(
+                f"The model has {len(layers)} layers, so --freeze {frozen} leaves none to train."
+            )
+        fixed = {name for _, names in layers[:frozen] for name in names}
+        rates = _rates(graph)
+        learning = {
+            name: Weight(self._constants[name].cpu(), rates[node.output[0]], is_bias=bool(position))
+            for node, names in layers
+            for position, name in enumerate(names)
+            if name not in fixed
+        }
+        for name in learning:
+            del self._constants[name]
+        self._names, self.weights = list(learning), nn.ModuleList(learning.values()).to(device)
+        self._steps = [(node, _attributes(node), self._settings(node)) for node in graph.node]
+        self._outputs = [output.name for output in graph.output]
+        self._last_reader = {name: node for node, _, _ in self._steps for name in node.input}
+
+    def _layers(self) -> Iterator[tuple[NodeProto, list[str]]]:
+        """Each layer, with the names of its weight and bias."""
+        origin = {name: name for name in self._constants}
+        for node in self._model.graph.node:
+            if node.op_type in _PASS_ON and node.input[0] in origin:
+                origin[node.output[0]] = origin[node.input[0]]
+            elif node.op_type in _LAYERS and (
+                names := [origin[name] for name in node.input if name in origin]
+            ):
+                yield node, names
+
+    def _settings(self, node: NodeProto) -> dict[str, Any]:
+        """The node's inputs that are not tensors."""
+        names = node.input[1:] if node.op_type in _WITH_SETTINGS else []
+        return {name: self._constants[name].tolist() for name in names if name in self._constants} | {
+            "": None
+        }
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        values = self._constants | {name: weight() for name, weight in self._named_weights()}
+        values[self._model.graph.input[0].name] = images.contiguous(memory_format=torch.channels_last)
+        for node, attributes, settings in self._steps:
+            inputs = [settings[name] if name in settings else values[name] for name in node.input]
+            if node.op_type == "Reshape" and inputs[1][0] > 0:  # The graph is for one image.
+                inputs[1] = [inputs[1][0] * len(images), *inputs[1][1:]]
+            results = OPERATORS[node.op_type](*inputs, **attributes)
+            values.update(zip(node.output, results if isinstance(results, tuple) else [results], strict=True))
+            for name in node.input:
+                if self._last_reader[name] is node and name not in self._outputs:
+                    values.pop(name, None)
+        return {name: values[name].float() for name in self._outputs}
+
+    def _named_weights(self) -> Iterator[tuple[str, nn.Module]]:
+        return zip(self._names, self.weights, strict=True)
+
+    @torch.no_grad()
+    def to_model(self) -> onnx.ModelProto:
+        """The graph with its weights as they are now. Quantised ones are written on their grid."""
+        values = {name: weight() for name, weight in self._named_weights()}
+        for node, attributes, _ in self._steps:
+            if node.op_type == "QuantizeLinear" and (name := node.input[0]) in values:
+                values[name] = fake_quantise(values[name], self._constants[node.input[1]], **attributes)
+        model = copy.deepcopy(self._model)
+        for tensor in model.graph.initializer:
+            if tensor.name in values:
+                tensor.CopyFrom(numpy_helper.from_array(values[tensor.name].cpu().numpy(), tensor.name))
+        return model
+
+
+def _tensor(stored: onnx.TensorProto) -> Tensor:
+    tensor = torch.tensor(numpy_helper.to_array(stored))
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def _attributes(node: NodeProto) -> dict[str, Any]:
+    given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    return given | {"num_outputs": len(node.output)} if node.op_type == "Split" else given
+
+
+def _rates(graph: onnx.GraphProto) -> dict[str, float]:
+    """For each tensor, a share of the learning rate: the further from the head, the less to change."""
+    rates = defaultdict(lambda: _SLOWEST_RATE, {output.name: 1.0 for output in graph.output})
+    for node in reversed(graph.node):
+        rate = max(rates[name] for name in node.output) * (_RATE_PER_LAYER if node.op_type in _LAYERS else 1)
+        for name in node.input:
+            rates[name] = max(rates[name], rate)
+    return rates
