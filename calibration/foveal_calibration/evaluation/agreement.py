@@ -10,6 +10,8 @@ from foveal.boxes import pair_up, pairwise_iou
 from foveal.detections import Detections
 from foveal_calibration.evaluation.results import Agreement, Estimate
 
+NEAR_MISS = 0.4  # Of the threshold: a box that slips under it is a change of score, not a lost box.
+
 _SAME_OBJECT_IOU = 0.5
 
 

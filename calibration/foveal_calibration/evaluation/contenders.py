@@ -18,6 +18,7 @@ from foveal.networks import DeviceNetwork, HostNetwork
 from foveal.networks.choice import Backend, is_engine, open_network
 from foveal.onnx_files import load_model
 from foveal.spec_files import METADATA_KEY
+from foveal_calibration.evaluation.agreement import NEAR_MISS
 from foveal_calibration.evaluation.names import match_names
 from foveal_calibration.record import Calibration
 
@@ -26,7 +27,6 @@ Model = StrPath | HostNetwork | DeviceNetwork
 _MOST_BOXES = 300
 _AP_CONFIDENCE = 0.001
 _AP_IOU = 0.6
-_NEAR_MISS = 0.4  # Of the threshold: a box that slips under it is a change of score, not a lost box.
 
 
 class Contender:
@@ -47,7 +47,7 @@ class Contender:
 
     def deployed(self, frame: Frame, confidence: float) -> Detections:
         """With the model's own selection rules, and the boxes a little under `confidence` too."""
-        return self._renumbered(self.detector(frame, confidence=confidence * _NEAR_MISS))
+        return self._renumbered(self.detector(frame, confidence=confidence * NEAR_MISS))
 
     def ranked(self, frame: Frame) -> Detections:
         """The long list that AP is measured on."""

@@ -21,8 +21,9 @@ _CANDIDATES = Thresholds(confidence=0.05, iou=1, multi_label=True, agnostic=Fals
 _MOST_PER_LEVEL = 400
 _SAME_OBJECT_IOU = 0.5
 _EDGE_ERROR = 0.04  # A detector's usual error at an edge, as a share of the box's side.
-_AP_PER_SCORE_DRIFT = 20.0
-_AP_PER_BOX_DRIFT = 200.0
+# Twice what fits measured AP, so that the estimate errs high. docs/int8.md has the measurements.
+_AP_PER_SCORE_DRIFT = 10.0
+_AP_PER_BOX_DRIFT = 100.0
 
 
 class Drift(NamedTuple):
@@ -30,8 +31,6 @@ class Drift(NamedTuple):
 
     loss: float
     objects: float
-    score_change: float
-    confident_objects: float
 
     @classmethod
     def total(cls, parts: Iterable["Drift"]) -> "Drift":
@@ -40,10 +39,6 @@ class Drift(NamedTuple):
     @property
     def ap_loss(self) -> float:
         return self.loss / self.objects if self.objects else 0.0
-
-    @property
-    def score_shift(self) -> float:
-        return self.score_change / self.confident_objects if self.confident_objects else 0.0
 
 
 class Baseline:
@@ -92,9 +87,4 @@ class Baseline:
         # The IoU lost on average when an edge that is already off by a Laplace error is moved.
         box_drift = (moves + _EDGE_ERROR * np.expm1(-moves / _EDGE_ERROR)).sum(axis=1)
         loss = _AP_PER_SCORE_DRIFT * score_drift + _AP_PER_BOX_DRIFT * self.scores**2 * box_drift
-        return Drift(
-            float(self.shares @ loss),
-            float(self.shares @ self.scores),
-            float(self.shares @ ((scores - self.scores) * (self.scores > CONFIDENT))),
-            self.confident_objects,
-        )
+        return Drift(float(self.shares @ loss), float(self.shares @ self.scores))

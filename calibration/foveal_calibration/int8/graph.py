@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,14 +10,9 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from foveal.arrays import Array
 from foveal.networks.onnx_runtime import open_session
+from foveal_export.graph.graph import nodes_behind
 
 Tensors = dict[str, Array]
-
-
-def attribute(node: NodeProto, name: str, default: Any) -> Any:
-    return next(
-        (helper.get_attribute_value(found) for found in node.attribute if found.name == name), default
-    )
 
 
 class Graph:
@@ -89,13 +83,7 @@ def needed_nodes(
     nodes: Sequence[NodeProto], given: Collection[str], wanted: Iterable[str]
 ) -> list[NodeProto]:
     """The fewest of `nodes` that compute `wanted` from `given`."""
-    missing = {name for name in wanted if name not in given}
-    kept = []
-    for node in reversed(nodes):
-        if not missing.isdisjoint(node.output):
-            kept.append(node)
-            missing.update(name for name in node.input if name and name not in given)
-    return kept[::-1]
+    return nodes_behind([node for node in nodes if not any(name in given for name in node.output)], wanted)
 
 
 class Piece:

@@ -8,12 +8,11 @@ from foveal.detections import Detections
 from foveal.errors import FovealError
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.sources.images import ImageSource
-from foveal_calibration.evaluation.agreement import difference, summarise
 from foveal_calibration.evaluation.average_precision import Scorer, Truth, class_ap
 from foveal_calibration.evaluation.contenders import Contender, shared_classes
 from foveal_calibration.evaluation.labels import Labels
 from foveal_calibration.int8.drift import CONFIDENT
-from foveal_calibration.int8.judges import Verdict, require_objects
+from foveal_calibration.int8.judges import Verdict, count_confident, require_objects, score_shift
 from foveal_calibration.options import FEWEST_IMAGES
 from foveal_calibration.progress import progress
 
@@ -30,14 +29,11 @@ class LabelJudge:
         self._labels = labels
         self._deployed, self._ap = self._measure(model, "Running FP32")
         self.image_count = len(self._deployed)
-        objects = sum(int((found.scores > CONFIDENT).sum()) for found in self._deployed)
-        require_objects(objects, f"{self.image_count} labelled images")
+        require_objects(count_confident(self._deployed), f"{self.image_count} labelled images")
 
     def __call__(self, model: onnx.ModelProto, title: str) -> Verdict:
         deployed, ap = self._measure(model, title)
-        pairs = zip(self._deployed, deployed, strict=True)
-        shift = summarise([difference(before, after, CONFIDENT) for before, after in pairs]).score_shift
-        return Verdict(self._ap - ap, shift.value if shift else -1)
+        return Verdict(self._ap - ap, score_shift(self._deployed, deployed))
 
     def _measure(self, model: onnx.ModelProto, title: str) -> tuple[list[Detections], float]:
         """Each image's boxes as deployed, and AP over the frequent classes."""

@@ -6,7 +6,8 @@ from typing import Literal
 
 from onnx import NodeProto
 
-from foveal_calibration.int8.graph import Graph, attribute
+from foveal_calibration.int8.graph import Graph
+from foveal_export.graph.graph import attribute
 
 FloatReason = Literal["head", "attention", "narrow", "unsupported"]
 

@@ -146,14 +146,14 @@ def _hold_out(
         return samples, None
     if not options.val:
         samples, held_out = samples.split()
-        return samples, DriftJudge(model, held_out)
+        return samples, DriftJudge(model, spec, held_out)
     if options.labels:
         from foveal_calibration.evaluation.labels import read_labels
         from foveal_calibration.int8.label_judge import LabelJudge
 
         return samples, LabelJudge(model, read_labels(options.labels, options.val))
     return samples, DriftJudge(
-        model, collect_samples(options.val, spec.input, scratch, count, options.seconds)
+        model, spec, collect_samples(options.val, spec.input, scratch, count, options.seconds)
     )
 
 

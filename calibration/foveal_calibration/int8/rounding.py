@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import NodeProto
 
 from foveal.arrays import Array, Floats
-from foveal_calibration.int8.graph import attribute
 from foveal_calibration.int8.ranges import LARGEST, scale_for
+from foveal_export.graph.graph import attribute
 
 _LARGEST_BLOCK = 1152  # Inputs whose correlations are tracked together: 128 channels of 3 x 3.
 _DAMPING = 0.01  # Of the mean diagonal. It keeps the rounding from leaning on correlations that are chance.

@@ -15,8 +15,7 @@ def outputs(logit=1.0, reach=0.5, cells=1):
 
 
 def test_the_same_outputs_lose_nothing():
-    drift = Baseline(SPEC, outputs()).compare(outputs())
-    assert (drift.ap_loss, drift.score_shift, drift.confident_objects) == (0, 0, 1)
+    assert Baseline(SPEC, outputs()).compare(outputs()).ap_loss == 0
 
 
 def test_small_changes_cost_their_square():
@@ -28,12 +27,6 @@ def test_small_changes_cost_their_square():
         assert baseline.compare(double).ap_loss == pytest.approx(
             4 * baseline.compare(small).ap_loss, rel=0.03
         )
-
-
-def test_sagging_scores_show_with_their_sign():
-    assert Baseline(SPEC, outputs(logit=np.log(4))).compare(outputs(logit=0)).score_shift == pytest.approx(
-        -0.3
-    )
 
 
 def test_an_object_counts_once_however_many_anchors_find_it():
