@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -59,3 +60,24 @@ def blob_model(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU; tests/runtime/test_emulated_gpu.py runs it on an emulated one")
+
+
+@pytest.fixture(scope="session")
+def emulated(tmp_path_factory):
+    """The environment of a process that has an emulated GPU."""
+    from support.emulator import build_driver
+
+    return build_driver(tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.fixture(scope="session")
+def family_model(request, tmp_path_factory):
+    """`family_model(name)` is the path of that family's small model, exported once a run."""
+    from support.families import FAMILIES, NEED_SHARED
+
+    @cache
+    def export(name):
+        shared = request.getfixturevalue("shared") if name in NEED_SHARED else None
+        return FAMILIES[name](tmp_path_factory.mktemp(name), shared, batch=2)
+
+    return export

@@ -69,7 +69,8 @@ class Detector:
         self.spec = network.spec
         self.max_batch = network.max_batch
         self.description = network.description
-        self.on_gpu = isinstance(network, DeviceNetwork)
+        self.gpu = network.gpu if isinstance(network, DeviceNetwork) else None
+        self.on_gpu = self.gpu is not None
         selection = self.spec.selection
         self.confidence = confidence
         self.iou = selection.iou if iou is None else iou

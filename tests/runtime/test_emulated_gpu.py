@@ -1,32 +1,12 @@
 """Runs tests/gpu in a process whose CUDA driver is `support.emulator`."""
 
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from foveal.gpu.compiler import compile_cubin, kernel_source
-from support.emulator import build_driver
+from support.emulator import passes
 from support.tensorrt_stand_in import VERSIONS, environment_for
-
-GPU_TESTS = Path(__file__).parents[1] / "gpu"
-
-
-@pytest.fixture(scope="module")
-def emulated(tmp_path_factory):
-    return build_driver(tmp_path_factory.mktemp("emulator"))
-
-
-def passes(name, environment):
-    """How many tests pass, given that none fails or is skipped."""
-    options = ["-q", "--capture=sys", "--tb=short", "-p", "no:faulthandler", "-p", "no:cacheprovider"]
-    command = [sys.executable, "-m", "pytest", *options, GPU_TESTS / name]
-    run = subprocess.run(command, env=environment, capture_output=True, text=True)
-    summary = re.search(r"^(\d+) passed(, \d+ warnings?)? in ", run.stdout, re.MULTILINE)
-    assert summary, run.stdout[-6000:] + run.stderr[:6000]
-    return int(summary[1])
 
 
 @pytest.mark.parametrize("name", ["test_fit_kernel.py", "test_selection_kernels.py", "test_pipeline.py"])

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
             "frames_per_second": rates,
             "cameras": int(max(rates.values()) / arguments.fps),
             "peak_memory_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-            "gpu_memory_mib": _gpu_memory(arguments.gpu or 0) // _MIB if detector.on_gpu else None,
+            "gpu_memory_mib": None if detector.gpu is None else _gpu_memory(detector.gpu) // _MIB,
         }
     print(_as_text(report, arguments.fps))
     if arguments.json:

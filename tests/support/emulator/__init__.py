@@ -1,7 +1,9 @@
 """A CUDA driver that runs Foveal's kernels on the CPU, under AddressSanitizer."""
 
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -36,3 +38,13 @@ def build_driver(folder):
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0",
         "EMULATED_GPU": str(folder / "libcuda.so.1"),
     }
+
+
+def passes(name, environment):
+    """How many tests of a file in tests/gpu pass, given that none fails or is skipped."""
+    options = ["-q", "--capture=sys", "--tb=short", "-p", "no:faulthandler", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", *options, HERE.parents[1] / "gpu" / name]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    summary = re.search(r"^(\d+) passed(, \d+ warnings?)? in ", run.stdout, re.MULTILINE)
+    assert summary, run.stdout[-6000:] + run.stderr[:6000]
+    return int(summary[1])

@@ -1,0 +1,109 @@
+"""`foveal deploy`."""
+
+import argparse
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import foveal_calibration
+from foveal.build.engines import build_engine
+from foveal.build.library import installed_module
+from foveal.cli.options import positive_integer
+from foveal.detector import Detector
+from foveal.errors import FovealError
+from foveal.frames import Frame
+from foveal.gpu.presence import has_gpu
+from foveal.timing import sample_frames, throughput
+from foveal_calibration.cli import calibrate, evaluate
+from foveal_calibration.options import CalibrationOptions
+from foveal_export import export
+from foveal_export.cli import add_source_options, source_options
+
+_WORTHWHILE_SPEED_UP = 1.05
+_TIMING_SECONDS = 3
+
+log = logging.getLogger("foveal")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", help="anything that `foveal export` takes")
+    add("--images", required=True, metavar="SOURCE", help="a folder of images or a video, to calibrate on")
+    add("-o", "--output", type=Path, default=Path("deployed"), metavar="DIR", help="default: deployed")
+    add("--batch", type=positive_integer, default=1, metavar="N", help="allow batches of 1 to N (default 1)")
+    add("--gpu", type=int, default=0, metavar="N", help="which GPU (default 0)")
+    calibrate.add_calibration_options(parser)
+    evaluate.add_limit_options(parser, max_loss=False)
+    add_source_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options, limits = calibrate.calibration_options(arguments), evaluate.limit_options(arguments)
+    source, folder, gpu = source_options(arguments), arguments.output, arguments.gpu
+    frames = sample_frames(arguments.images)
+    folder.mkdir(parents=True, exist_ok=True)
+    models = {"float": folder / "model.onnx"}
+    export(arguments.checkpoint, models["float"], batch=arguments.batch, **source)
+    if quantised := _calibrated(models["float"], arguments.images, options):
+        models["int8"] = quantised
+    has_engines = has_gpu() and installed_module() is not None
+    if has_engines:
+        for kind, model in models.items():
+            models[kind] = model.with_suffix(".engine")
+            build_engine(model, models[kind], gpu=gpu)
+
+    if not options.val:
+        log.warning("Evaluating on the calibration images, which flatters INT8. --val gives it others.")
+    evaluation = foveal_calibration.evaluate(
+        [arguments.checkpoint, *models.values()],
+        options.val or arguments.images,
+        options.labels,
+        limits=limits,
+        json=folder / "report.json",
+        html=folder / "report.html",
+        gpu=gpu,
+        source=source,
+    )
+    print(evaluate.summary(evaluation), end="\n\n")
+    sound = [kind for kind, result in zip(models, evaluation.models[1:], strict=True) if not result.failures]
+    for failure in evaluation.failures:
+        print(f"Past a limit: {failure}")
+    timed = models if has_engines else {"float": models["float"]}  # Simulated INT8 has no speed to speak of.
+    rates = {kind: _frames_per_second(model, frames, gpu) for kind, model in timed.items()}
+    if not sound:
+        raise FovealError(f"No model keeps to the checkpoint's results. See {folder / 'report.html'}.")
+    if has_engines:
+        kind, reason = recommend(rates, sound)
+        print(f"Use {models[kind]}: {reason}.")
+    else:
+        print("No engine was built: that needs a GPU and TensorRT. On the device, compare the ONNX files'")
+        print("engines with `foveal build` and `foveal bench`.")
+
+
+def recommend(rates: Mapping[str, float], sound: Collection[str]) -> tuple[str, str]:
+    """Which of `float` and `int8` to use, and why. `sound` are those within the limits; there is one."""
+    if "int8" not in sound:
+        return "float", "INT8 does not keep this model's accuracy"
+    if "float" not in sound:
+        return "int8", "FP16 does not keep this model's accuracy"
+    speed_up = rates["int8"] / rates["float"]
+    if speed_up < _WORTHWHILE_SPEED_UP:
+        return "float", f"INT8 is only {speed_up:.2f} times as fast as FP16 on this GPU"
+    return "int8", f"INT8 is {speed_up:.2f} times as fast as FP16 on this GPU"
+
+
+def _calibrated(model: Path, images: str, options: CalibrationOptions) -> Path | None:
+    output = model.with_suffix(".int8.onnx")
+    try:
+        print(calibrate.summary(foveal_calibration.calibrate(model, images, output, options)), end="\n\n")
+    except FovealError as error:
+        print(f"No INT8 model was made. {error}", end="\n\n")
+        return None
+    return output
+
+
+def _frames_per_second(model: Path, frames: list[Frame], gpu: int) -> float:
+    with Detector(model, gpu=gpu) as detector:
+        rate = throughput(detector, frames, detector.max_batch, _TIMING_SECONDS)
+        print(f"{model}: {rate:.1f} frames a second at batch {detector.max_batch}, {detector.description}")
+    return rate

@@ -1,0 +1,40 @@
+import json
+import shutil
+
+import pytest
+
+from foveal.cli import main
+from foveal_calibration.cli.deploy import recommend
+
+
+@pytest.mark.parametrize(
+    ("int8_rate", "sound", "kind", "reason"),
+    [
+        (150, ["float", "int8"], "int8", "1.50 times as fast"),
+        (102, ["float", "int8"], "float", "only 1.02 times"),
+        (150, ["float"], "float", "INT8 does not keep"),
+        (90, ["int8"], "int8", "FP16 does not keep"),
+    ],
+)
+def test_recommendation(int8_rate, sound, kind, reason):
+    chosen, why = recommend({"float": 100, "int8": int8_rate}, sound)
+    assert chosen == kind
+    assert reason in why
+
+
+@pytest.mark.parametrize(("images", "models"), [(32, ["model.onnx", "model.int8.onnx"]), (5, ["model.onnx"])])
+def test_deploy_without_a_gpu(shared, tmp_path, monkeypatch, capsys, images, models):
+    monkeypatch.setattr("foveal_calibration.cli.deploy.has_gpu", lambda: False)
+    monkeypatch.setattr("foveal_calibration.cli.deploy._TIMING_SECONDS", 0)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "images").mkdir()
+    for path in sorted((shared / "coco" / "calibration").iterdir())[:images]:
+        shutil.copy(path, tmp_path / "images")
+    options = ["--images", "images", "--size", "128", "--max-loss", "inf"]
+    assert main(["deploy", str(shared / "models" / "yolov8n.pt"), *options]) == 0
+    report, said = json.loads((tmp_path / "deployed" / "report.json").read_text()), capsys.readouterr().out
+    assert [model["name"] for model in report["models"]] == ["yolov8n.pt", *models]
+    assert report["models"][1]["failures"] == []
+    assert ("No INT8 model was made" in said) == (len(models) == 1)
+    assert "frames a second" in said
+    assert "No engine was built" in said
