@@ -39,7 +39,8 @@ install_mediamtx() {
     fi
     echo "Installing mediamtx" >&2
     rm -rf "$tools/mediamtx"
-    micromamba create --yes --quiet --prefix "$tools/mediamtx" --override-channels --channel conda-forge mediamtx
+    micromamba create --yes --quiet --prefix "$tools/mediamtx" --override-channels --channel conda-forge \
+        mediamtx=1.17
 }
 
 if command -v apt-get >/dev/null; then

@@ -35,7 +35,7 @@ class Feed(ABC):
         self.status = status
         self.failure: FovealError | None = None
         self._address = Address(camera.text)
-        self._open = lambda: opener(camera.text, camera.source_options(gpu))
+        self._open: Callable[[], Source] = lambda: opener(camera.text, camera.source_options(gpu))
         self._wake = wake
         self._source: Source | None = None
         self._ready: deque[Capture] = deque()

@@ -47,7 +47,11 @@ class Mqtt(Output):
             host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
         except (KeyError, ValueError):
             host = ""
-        if not host or address.scheme not in _PORTS or {"#", "+"} & set(unquote(parts.path + parts.fragment)):
+        if (
+            not host
+            or address.scheme not in _PORTS
+            or {"#", "+"} & set(unquote(address.text.rpartition("@")[2]))
+        ):
             raise FovealError(f"{address.shown} is not a broker's address, such as mqtt://host:1883/site.")
         self._prefix = unquote(parts.path).strip("/") or "foveal"
         self._status = f"{self._prefix}/status"

@@ -15,12 +15,13 @@ _SECRET_FIELD = re.compile(
     r"""("[^"]*"|'[^']*'|[^&\s]+)""",
     re.IGNORECASE,
 )
+_LOGIN_WITHOUT_SCHEME = re.compile(r"^[^\s/]*:(?!//)\S*@")
 _HOST_THEN_PATH = re.compile(r"[^:@/]*(:\d+)?/")
 
 
 def redact(text: str) -> str:
     """The text without the logins of its URLs or the values of fields such as `password=`."""
-    return _SECRET_FIELD.sub(r"\1***", _LOGIN.sub("", text))
+    return _SECRET_FIELD.sub(r"\1***", _LOGIN_WITHOUT_SCHEME.sub("", _LOGIN.sub("", text)))
 
 
 def expand(text: str) -> str:
@@ -51,7 +52,8 @@ class Address:
         self.is_path = os.path.lexists(self.text)
         self.scheme = "" if self.is_path or not _URL.match(self.text) else self.text.split(":")[0].lower()
         secrets = [os.environ.get(name, "") for name in _VARIABLE.findall(typed)]
-        secrets += [login.partition(":")[2] or login for login in _LOGIN.findall(self.text)]
+        logins = _LOGIN.findall(self.text) + _LOGIN_WITHOUT_SCHEME.findall(self.text)
+        secrets += [login.partition(":")[2] or login for login in logins]
         secrets += [value.strip("\"'") for _, value in _SECRET_FIELD.findall(self.text)]
         spellings = {form for text in secrets for form in (text, unquote(text), quote(text, safe="")) if form}
         self._secrets = sorted(spellings, key=len, reverse=True)

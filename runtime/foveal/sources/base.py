@@ -1,9 +1,9 @@
 """What every source gives and does."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
+from time import monotonic
 
 from typing_extensions import Self
 
@@ -40,7 +40,7 @@ class Capture:
     source: str
     index: int
     time: float
-    arrived: float = field(default_factory=time.monotonic)
+    arrived: float = field(default_factory=monotonic)
 
     @property
     def frame(self) -> Frame:

@@ -68,7 +68,7 @@ class DecodedSource(Source):
         for frame in chain(frames, chain.from_iterable(map(self._frames_in, packets))):
             yield partial(convert, frame), frame.pts
 
-    def _frames_in(self, packet: Any) -> list[av.VideoFrame]:
+    def _frames_in(self, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
         try:
             return self._codec.decode(packet)
         except av.InvalidDataError:

@@ -96,7 +96,7 @@ def _to_bgr(image: Any, path: StrPath) -> Array:
     if image.mode == "F":
         raise FovealError(f"{path} has floating-point pixels of no set range. Save it with 8 or 16 bits.")
     if image.mode.startswith("I"):
-        grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        grey: Array = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
         return cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)
     if image.mode != "RGB":
         image.info.pop("transparency", None)

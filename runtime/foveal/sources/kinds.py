@@ -11,7 +11,7 @@ from foveal.sources.images import is_image
 Kind = Literal["images", "video", "stream", "usb", "csi", "pipeline"]
 
 _STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
-_PIPELINE = re.compile(r"[a-z][\w-]*(\s.*)?!|\w+src\d?(\s|$)|uridecodebin\d?\s", re.DOTALL)
+_PIPELINE = re.compile(r"[a-z][\w-]*(\s.*)?!\s*[\w$]|\w+src\d?(\s|$)|uridecodebin\d?\s", re.DOTALL)
 _ENDS_BY_ITSELF = re.compile(r"\b(filesrc|multifilesrc|splitmuxsrc|file://|num[-_]buffers\s*=\s*\d)")
 
 

@@ -36,7 +36,7 @@ class StreamSource(DecodedSource):
         settings: dict[str, str],
         format: str | None = None,
     ) -> None:
-        self._name, self._options = address.shown, options
+        started = time.monotonic()
         try:
             super().__init__(
                 url,
@@ -47,7 +47,9 @@ class StreamSource(DecodedSource):
                 timeout=options.timeout,
             )
         except av.FFmpegError as error:
-            raise self._explained(error) from None
+            # An RTSP server's silence comes back as invalid data.
+            timed_out = time.monotonic() - started >= options.timeout
+            raise self._explained(TimeoutError() if timed_out else error) from None
         if address.scheme.startswith("http") and self._stream.frames > 1:
             self._container.close()
             raise FovealError(f"{address.shown} is a recording, not a camera. Download it and name the file.")

@@ -1,0 +1,28 @@
+import pytest
+
+from foveal import Detector
+from foveal.cli import main
+from support.cameras import moving_blob, write_clip
+
+
+@pytest.fixture
+def detector(blob_model):
+    with Detector(blob_model, backend="cpu") as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """40 frames of 128x64 at 30 fps, in which a red blob steps along the second row."""
+    return write_clip(tmp_path_factory.mktemp("clips") / "clip.mp4", moving_blob(40))
+
+
+@pytest.fixture
+def run(blob_model, capfd):
+    """`foveal run` with the blob model: its exit status, standard output and standard error."""
+
+    def call(*arguments, model=blob_model):
+        status = main(["run", *map(str, [model, *arguments] if model else arguments), "--backend", "cpu"])
+        return status, *capfd.readouterr()
+
+    return call

@@ -1,0 +1,64 @@
+import pytest
+
+from foveal import FovealError
+from foveal.camera import Camera
+from foveal.camera.config import MAX_CONFIG_BYTES, read_config
+
+TEXT = """\
+model = "m.onnx"
+confidence = 0.4  # a comment
+json = "-"
+web = 8080
+
+[[camera]]
+name = "вход"
+source = "rtsp://a:${PASSWORD}@cam/main"
+tiles = "2x2"
+
+[[camera]]
+source = 0
+size = [640, 480]
+region = [0, 0.5, 1, 1]
+"""
+
+
+@pytest.mark.parametrize(
+    "text", [TEXT, TEXT.replace("\n", "\r\n"), "\ufeff" + TEXT, TEXT.replace(" = ", "\t=\t")], ids=range(4)
+)
+def test_files_as_people_save_them(tmp_path, text):
+    (path := tmp_path / "site.toml").write_bytes(text.encode())
+    config = read_config(path)
+    assert (config.model, config.confidence, config.json, config.web) == (
+        str(tmp_path / "m.onnx"),
+        0.4,
+        "-",
+        8080,
+    )
+    assert config.camera == (
+        Camera("rtsp://a:${PASSWORD}@cam/main", "вход", tiles="2x2"),
+        Camera(0, size=(640, 480), region=(0, 0.5, 1, 1)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("confidense = 0.4", "unknown field `confidense`"),
+        ('confidence = "high"', r"\$\.confidence"),
+        ("model = m.onnx", "line 1"),
+        ('[camera]\nsource = "0"', r"\$\.camera"),
+        ('[[camera]]\nname = "door"', "missing required field `source`"),
+        ('[[camera]]\nsource = "rtsp://a:hunter2@cam"\ntimeout = 0', "timeout must be above 0"),
+        ('[[camera]]\nsource = 0\ntiles = "two"', "tiles must look like 3x2"),
+        ("[[camera]]\nsource = 0\ntiles = [100, 100]", "256 at most"),
+        ("[[camera]]\nsource = 0\nregion = [100, 100, 50, 50]", "left, top, right, bottom"),
+        ("[[camera]]\nsource = 0\nfps = nan", "fps must be"),
+        pytest.param("a = " + "[" * 5000, "site.toml", id="deep"),
+        pytest.param("#" * (MAX_CONFIG_BYTES + 1), "the limit", id="large"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, cause):
+    (path := tmp_path / "site.toml").write_text(text)
+    with pytest.raises(FovealError, match=cause) as raised:
+        read_config(path)
+    assert "hunter2" not in str(raised.value)

@@ -1,0 +1,194 @@
+"""The loop's rules, on cameras that the tests feed by hand, so that no clock decides the outcome."""
+
+import threading
+
+import pytest
+
+from foveal import Detector, FovealError
+from foveal.camera import Camera, CameraLoop, live_feed
+from foveal.outputs.base import QueuedOutput
+from foveal.sources import open_source
+from foveal.sources.base import LoginError
+from support.blobs import blob_frame
+from support.cameras import HandFedSource, HookedNetwork, more_arrive, moving_blob, running
+from support.servers import wait_until
+
+STILL = blob_frame({(1, 1): "red"})
+
+
+class Rig:
+    """An opener that gives a new hand-fed source for each connection to `rtsp://NAME`."""
+
+    def __init__(self):
+        self.opened = []
+
+    def __call__(self, text, options):
+        if not text.startswith("rtsp://"):
+            return open_source(text, options)
+        self.opened.append((text.removeprefix("rtsp://"), source := HandFedSource()))
+        return source
+
+    def connection(self, name, number=0):
+        def sources():
+            return [source for opened, source in self.opened if opened == name][number:]
+
+        return wait_until(sources, f"connection {number} of {name}")[0]
+
+
+@pytest.fixture
+def rig():
+    yield (made := Rig())
+    for _, source in made.opened:
+        source.release()
+
+
+def cameras(*names, timeout=600):
+    return [Camera(f"rtsp://{name}", name, timeout=timeout) for name in names]
+
+
+class HeldOutput(QueuedOutput):
+    def __init__(self):
+        self.released, self.delivered = threading.Event(), []
+        super().__init__("held", capacity=8)
+
+    def offer(self, result):
+        self._put(result, result.camera.live)
+
+    def _deliver(self, item):
+        self.released.wait()
+        self.delivered.append((item.camera.name, item.capture.index))
+
+
+def test_a_live_source_gives_its_newest_frame_and_counts_the_rest(detector, rig):
+    with CameraLoop(detector, cameras("a"), opener=rig) as loop:
+        results = iter(loop)
+        rig.connection("a").send(*moving_blob(6))
+        first = next(results)
+        rig.connection("a").send(*moving_blob(3))
+        second = next(results)
+    assert [(result.capture.index, result.detections.boxes[0, 0]) for result in (first, second)] == [
+        (5, 80),
+        (8, 32),
+    ]
+    assert (second.camera.results, second.camera.dropped) == (2, 7)
+
+
+def test_a_frame_that_comes_during_an_inference_is_the_next_one(blob_model, rig):
+    network = HookedNetwork(blob_model, lambda _: rig.connection("a").send(STILL, STILL, STILL))
+    with CameraLoop(Detector(network), cameras("a"), opener=rig, max_frames=4) as loop:
+        rig.connection("a").send(STILL)
+        assert [result.capture.index for result in loop] == [0, 3, 6, 9]
+
+
+def test_cameras_share_batches_and_take_turns(blob_model, rig):
+    names, batches = "abcdef", []
+
+    def send_to_all():
+        for column, name in enumerate(names):
+            rig.connection(name).send(blob_frame({(column, 0): "red"}, scale=column % 2 + 1))
+
+    network = HookedNetwork(blob_model, lambda size: (batches.append(size), send_to_all()))
+    with CameraLoop(Detector(network), cameras(*names), opener=rig, max_frames=12) as loop:
+        send_to_all()
+        results = list(loop)
+    assert batches == [4, 4, 4]
+    assert "".join(result.capture.source for result in results) == names * 2
+    for result in results:
+        assert result.detections.boxes[0, 0] / result.capture.frame.width * 8 == names.index(
+            result.camera.name
+        )
+
+
+def test_a_stuck_read_is_abandoned_and_holds_up_nothing(detector, rig):
+    with running(detector, cameras("stuck", timeout=0.2) + cameras("good"), opener=rig) as (loop, results):
+        rig.connection("stuck", live_feed.MAX_STUCK_READERS - 1)
+        for count in (1, 2):
+            rig.connection("good").send(STILL)
+            wait_until(lambda count=count: len(results["good"]) == count)
+        stuck = loop.state.cameras[0]
+        assert (stuck.state, stuck.error) == ("reconnecting", "rtsp://stuck timed out: no frame for 0.2 s.")
+        rig.connection("stuck").send(STILL)  # Too late to count, but it frees a reader.
+        rig.connection("stuck", live_feed.MAX_STUCK_READERS)
+    assert not results["stuck"]
+
+
+def test_stuck_readers_do_not_pile_up(detector, rig, monkeypatch):
+    monkeypatch.setattr(live_feed, "LONGEST_PAUSE", 0.001)
+    with running(detector, cameras("a", timeout=0.01), opener=rig):
+        rig.connection("a", live_feed.MAX_STUCK_READERS - 1)
+        threading.Event().wait(0.3)
+    assert len(rig.opened) == live_feed.MAX_STUCK_READERS
+
+
+def test_numbering_goes_on_across_a_reconnect(detector, rig):
+    with running(detector, cameras("a"), opener=rig) as (loop, results):
+        for number in range(3):
+            rig.connection("a", number).send(STILL)
+            wait_until(lambda number=number: len(results["a"]) > number)
+            rig.connection("a", number).release()
+        wait_until(lambda: loop.state.cameras[0].reconnects == 3)
+    assert [result.capture.index for result in results["a"]] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("error", "most"), [(FovealError, 5), (LoginError, 1)])
+def test_retries_back_off_and_are_logged_once(detector, caplog, error, most):
+    attempts = []
+
+    def refuse(*_):
+        attempts.append(None)
+        raise error("It is off.")
+
+    with running(detector, cameras("a"), opener=refuse) as (loop, _):
+        wait_until(lambda: loop.state.cameras[0].error)
+        before = len(attempts)
+        threading.Event().wait(0.5)
+        assert len(attempts) - before < most
+    assert caplog.text.count("It is off.") == 1
+
+
+def test_a_device_that_never_worked_ends_the_run_only_if_it_is_alone(detector, rig, caplog):
+    with (
+        CameraLoop(detector, ["/dev/v4l/by-id/absent"]) as loop,
+        pytest.raises(FovealError, match="no camera"),
+    ):
+        loop.run()
+    with running(detector, ["/dev/v4l/by-id/absent", *cameras("a")], opener=rig) as (loop, results):
+        wait_until(lambda: "Going on with the other sources" in caplog.text)
+        rig.connection("a").send(STILL)
+        wait_until(lambda: results["a"])
+
+
+def test_a_blocked_output_holds_a_file_back_but_not_a_camera(detector, rig, clip):
+    output = HeldOutput()
+    with running(detector, [Camera(str(clip), "file"), *cameras("a")], [output], opener=rig) as (_, results):
+        wait_until(lambda: not output.has_room)
+        for count in range(1, 13):
+            rig.connection("a").send(STILL)
+            wait_until(lambda count=count: len(results["a"]) == count)
+        assert len(results["file"]) < 8
+        output.released.set()
+        more_arrive(results["file"], 40 - len(results["file"]))
+    assert [index for name, index in output.delivered if name == "file"] == list(range(40))
+    assert output.lost == 12 - sum(name == "a" for name, _ in output.delivered) > 0
+
+
+def test_a_bad_file_fails_after_the_others_finish(detector, clip, tmp_path):
+    (bad := tmp_path / "bad.mp4").write_text("nothing")
+    with CameraLoop(detector, [bad, clip]) as loop, pytest.raises(FovealError, match=r"bad\.mp4"):
+        loop.run()
+    assert [(camera.state, camera.results) for camera in loop.state.cameras] == [
+        ("failed", 0),
+        ("finished", 40),
+    ]
+
+
+def test_leaving_early_ends_every_thread(detector, clip):
+    before = set(threading.enumerate())
+    with CameraLoop(detector, [clip]) as loop:
+        next(iter(loop))
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_two_sources_cannot_share_a_name(detector, clip):
+    with pytest.raises(FovealError, match="2 sources are called"):
+        CameraLoop(detector, [clip, clip])
