@@ -45,7 +45,7 @@ class TorchCheckpoint(Checkpoint):
                     do_constant_folding=False,  # Graph folds them, and keeps the weights' names.
                     dynamo=False,
                 )
-        except RuntimeError as error:
+        except (RuntimeError, AttributeError, TypeError, ValueError) as error:
             raise FovealError(f"PyTorch cannot trace this model at {size[0]}x{size[1]}: {error}") from error
         return Graph.from_model(onnx.load_model_from_string(content.getvalue()), size)
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from foveal.cli import main
-from foveal_export import export
-from support.sources import NEED_SHARED, SOURCES
+from support.families import FAMILIES, SOURCE_OF
 
 
 class Family(NamedTuple):
@@ -15,22 +14,12 @@ class Family(NamedTuple):
 
 
 @pytest.fixture(scope="session")
-def family_named(request, tmp_path_factory):
-    """`family_named("yolov8")` is a small source model and its export for batches of up to 2, made once."""
-    made = {}
-
-    def make(name):
-        if name not in made:
-            folder = tmp_path_factory.mktemp(name)
-            source = SOURCES[name](folder, request.getfixturevalue("shared") if name in NEED_SHARED else None)
-            export(source.path, folder / "exported.onnx", batch=2, **source.options)
-            made[name] = Family(source, folder / "exported.onnx")
-        return made[name]
-
-    return make
+def family_named(family_model):
+    """`family_named("yolov8")` is a small source model and its export for batches of up to 2."""
+    return lambda name: Family(SOURCE_OF[family_model(name)], family_model(name))
 
 
-@pytest.fixture(params=SOURCES)
+@pytest.fixture(params=FAMILIES)
 def family(request, family_named):
     """Runs a test on every family. Each gives 50 or more detections on `busy_frame()` above 0.001."""
     return family_named(request.param)

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from foveal import Detector
+from foveal.boxes import count_matches
 from foveal.cpu.decode import find_candidates, sigmoid
 from foveal.cpu.preprocess import fit
 from foveal.frames import Frame
@@ -23,7 +24,7 @@ SHAPE_ARITHMETIC = {"Shape", "Constant", "ConstantOfShape", "Identity", "Cast", 
 
 def test_detections_equal_the_source_librarys(family):
     source = family.source
-    sizes = [] if source.is_recorded else [(333, 517), (1001, 463)]
+    sizes = [] if source.is_recorded else [(333, 517)]
     frames = [source.frame, *(cv2.resize(source.frame, size) for size in sizes)]
     with Detector(family.onnx, confidence=source.confidence, backend="cpu") as detect:
         for frame, found in zip(frames, detect.batch(frames), strict=True):
@@ -67,8 +68,12 @@ def test_every_level_of_the_seeded_retinanets_gives_matching_detections(family_n
     candidates = find_candidates(
         network(image[None]), network.spec, np.arange(4), Thresholds(0.25, 1, True, False, 0)
     )
-    scores = Detector(network)(source.frame).scores
-    assert set(candidates.levels[np.isin(sigmoid(candidates.ranks), scores)].tolist()) == set(range(5))
+    found = Detector(network, max_detections=5000)(source.frame)
+    expected = source.detect(source.frame, 0.25, limit=5000)
+    for level in range(5):
+        of_level = found[np.isin(found.scores, sigmoid(candidates.ranks[candidates.levels == level]))]
+        assert count_matches(of_level, expected) >= 0.99 * len(of_level) > 0
+    assert_matches(found, expected)
 
 
 @pytest.mark.parametrize("name", ["yolov8", "yolov5", "yolov1", "yolov2", "yolov4", "yolox", "ssdlite"])

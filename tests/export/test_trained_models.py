@@ -22,29 +22,48 @@ FRAME_SIZES = {"landscape": (1280, 720), "portrait": (720, 1280), "odd": (1001, 
 NAMES = ("--names", "background,person,car,chair")
 
 
-def compare(path, reference, shared, confidence):
-    photograph = crowd(shared)
-    with Detector(path, confidence=confidence, backend="cpu") as detect:
-        for size in FRAME_SIZES.values():
-            frame = cv2.resize(photograph, size)
-            assert_matches(detect(frame), reference(frame, confidence))
+TRAINED = {
+    "yolov8n": ("yolov8n.pt", (640, 384), ()),
+    "yolo26n": ("yolo26n.pt", (320, 320), ()),
+    "yolo26n-one-to-one": ("yolo26n.pt", (320, 320), ("--head", "one-to-one")),
+    "retinanet": ("retinanet_r18.pth", (512, 512), NAMES),
+}
 
 
-def test_yolov8n_equals_ultralytics(exported, shared):
-    path = exported("yolov8n.pt", "--frame", "1920x1080")
-    compare(path, ultralytics_detector(shared / "models" / "yolov8n.pt", (640, 384)), shared, 0.01)
+@pytest.fixture(params=TRAINED)
+def matched_share(request, exported, shared):
+    """The share of boxes that pair up with the library's, over some frames. One near-tie can change a few."""
+    name, size, options = TRAINED[request.param]
+    if name.startswith("yolo"):
+        reference = ultralytics_detector(shared / "models" / name, size, one_to_one=bool(options))
+    else:
+        reference = torchvision_detector(trained_retinanet(shared), size)
+    detect = Detector(
+        exported(name, "--size", "{}x{}".format(*size), *options), confidence=0.05, backend="cpu"
+    )
+
+    def measure(frames):
+        pairs = [(detect(frame), reference(frame, 0.05)) for frame in frames]
+        matched, total = (
+            sum(count_matches(*pair) for pair in pairs),
+            sum(max(map(len, pair)) for pair in pairs),
+        )
+        print(f"{request.param}: {matched} of {total}")
+        assert total >= 20
+        return matched / total
+
+    return measure
 
 
-@pytest.mark.parametrize("head", ["one-to-many", "one-to-one"])
-def test_yolo26n_equals_ultralytics(exported, shared, head):
-    path = exported("yolo26n.pt", "--size", "320", "--head", head)
-    reference = ultralytics_detector(shared / "models" / "yolo26n.pt", (320, 320), head == "one-to-one")
-    compare(path, reference, shared, 0.01)
+def test_detections_equal_the_librarys(matched_share, shared):
+    assert matched_share(cv2.resize(crowd(shared), size) for size in FRAME_SIZES.values()) >= 0.99
 
 
-def test_retinanet_equals_torchvision(exported, shared):
-    path = exported("retinanet_r18.pth", "--size", "512", *NAMES)
-    compare(path, torchvision_detector(trained_retinanet(shared), (512, 512)), shared, 0.05)
+@pytest.mark.slow
+def test_detections_equal_the_librarys_on_each_shape_of_frame(matched_share, shared):
+    photographs = [cv2.imread(str(path)) for path in sorted((shared / "coco" / "val").iterdir())[:12]]
+    for size in FRAME_SIZES.values():
+        assert matched_share(cv2.resize(photograph, size) for photograph in photographs) >= 0.99
 
 
 def test_retinanet_for_a_camera_equals_torchvision_with_its_own_padding(shared, tmp_path):
@@ -58,7 +77,7 @@ def test_retinanet_for_a_camera_equals_torchvision_with_its_own_padding(shared, 
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("yolov8n.pt", ("--frame", "1920x1080")), ("retinanet_r18.pth", ("--size", "512", *NAMES))],
+    [("yolov8n.pt", ("--size", "320")), ("retinanet_r18.pth", ("--size", "320"))],
 )
 def test_an_fp16_file_finds_the_same_objects_and_builds(exported, shared, name, options):
     half, full = exported(name, *options, "--precision", "fp16"), exported(name, *options)

@@ -10,15 +10,17 @@ from foveal_export import export
 from support.seeding import busy_frame
 from support.sources import NEED_SHARED, SOURCES
 
-__all__ = ["CONFIDENCE", "FAMILIES", "NEED_SHARED", "busy_frame"]
+__all__ = ["CONFIDENCE", "FAMILIES", "NEED_SHARED", "SOURCE_OF", "busy_frame"]
 
 CONFIDENCE = 0.001
+SOURCE_OF = {}  # For each exported path, the model it came from.
 
 
 def _exported(name, folder, shared, **options):
     source = SOURCES[name](folder, shared)
     path = folder / f"{name}.foveal.onnx"
     export(source.path, path, **source.options, **options)
+    SOURCE_OF[path] = source
     return path
 
 

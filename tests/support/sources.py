@@ -18,6 +18,8 @@ import onnxruntime
 import torch
 from torchvision.models import detection, resnet18
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
+from torchvision.models.detection.ssd import SSDFeatureExtractorVGG
+from torchvision.models.vgg import make_layers
 from torchvision.ops import FrozenBatchNorm2d, batched_nms, box_convert
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
@@ -110,8 +112,12 @@ def ultralytics_onnx_source(folder, shared):
     return Source(path, {}, ultralytics_detector(path.with_suffix(".pt"), SIZE))
 
 
-def seeded_torchvision(build, size, **arguments):
-    model = build(weights=None, weights_backbone=None, num_classes=4, **arguments).requires_grad_()
+def unweighted(build, **arguments):
+    return build(**{"weights": None, "weights_backbone": None, "num_classes": 4, **arguments})
+
+
+def seeded_torchvision(model, size):
+    model.requires_grad_()
     boxes, scores = (
         [head.bbox_reg if hasattr(head, "bbox_reg") else head.cls_logits]
         if hasattr(head, "conv")
@@ -125,7 +131,7 @@ def torchvision_detector(model, padded_to=None):
     """With `padded_to`, a frame is scaled to fit that size and padded to it, as a fixed input needs."""
 
     @torch.no_grad()
-    def detect(frame, confidence):
+    def detect(frame, confidence, limit=model.detections_per_img):
         height, width = frame.shape[:2]
         if padded_to:
             along, across = padded_to if width >= height else padded_to[::-1]
@@ -133,7 +139,7 @@ def torchvision_detector(model, padded_to=None):
             model.transform.batch_images = lambda images, size_divisible: torch.nn.functional.pad(
                 images[0], (0, padded_to[0] - images[0].shape[2], 0, padded_to[1] - images[0].shape[1])
             )[None]
-        model.score_thresh = confidence
+        model.score_thresh, model.detections_per_img = confidence, limit
         (found,) = model([torch.from_numpy(frame[..., ::-1].copy()).permute(2, 0, 1) / 255])
         return detections(found["boxes"], found["scores"], found["labels"])
 
@@ -142,7 +148,7 @@ def torchvision_detector(model, padded_to=None):
 
 def retinanet_source(build, folder, shared):
     size = (256, 192)
-    model = seeded_torchvision(build, size, min_size=size[1], max_size=size[0])
+    model = seeded_torchvision(unweighted(build, min_size=size[1], max_size=size[0]), size)
     torch.save(model.state_dict(), folder / "retinanet.pth")
     return Source(folder / "retinanet.pth", {"size": size}, torchvision_detector(model, size))
 
@@ -160,12 +166,20 @@ def trained_retinanet(shared, **arguments):
     return model
 
 
-def ssd_source(build, folder, shared):
-    model = seeded_torchvision(build, (300, 300))
+def narrow_ssd300():
+    """SSD300 with a tenth of the arithmetic. Its weights alone could not describe it."""
+    model = unweighted(detection.ssd300_vgg16)
+    widths = [8, 8, "M", 8, 8, "M", 16, 16, 16, "M", 16, 16, 512, "M", 16, 16, 512, "M"]
+    model.backbone = SSDFeatureExtractorVGG(make_layers(widths), highres=False)
+    return model
+
+
+def ssd_source(build, folder, shared, whole=False):
+    model = seeded_torchvision(build(), (300, 300))
     with torch.no_grad():
         for level in model.head.classification_head.module_list:
             list(level.modules())[-1].bias[::4] += 5  # Mostly background, as in a trained model.
-    torch.save(model.state_dict(), folder / "ssd.pth")
+    torch.save(model if whole else model.state_dict(), folder / "ssd.pth")
     return Source(folder / "ssd.pth", {}, torchvision_detector(model))
 
 
@@ -261,8 +275,11 @@ def recorded_source(config, recording, frame, iou):
     boxes, scores, classes = (
         torch.tensor([each[key] for each in recorded["candidates"]]) for key in ("box", "score", "class_id")
     )
-    expected = suppressed(boxes, scores, classes, iou, frame)
-    return Source(config, {}, lambda *_: expected, frame, recorded["threshold"], is_recorded=True)
+
+    def detect(frame, confidence, iou=iou):
+        return suppressed(boxes, scores, classes, iou, frame)
+
+    return Source(config, {}, detect, frame, recorded["threshold"], is_recorded=True)
 
 
 def darknet_source(version, folder, shared):
@@ -302,8 +319,8 @@ SOURCES = {
     "yolov5-fork": partial(yolov5_source, gated=True),
     "retinanet-v1": partial(retinanet_source, detection.retinanet_resnet50_fpn),
     "retinanet-v2": partial(retinanet_source, detection.retinanet_resnet50_fpn_v2),
-    "ssd300": partial(ssd_source, detection.ssd300_vgg16),
-    "ssdlite": partial(ssd_source, detection.ssdlite320_mobilenet_v3_large),
+    "ssd300": partial(ssd_source, narrow_ssd300, whole=True),
+    "ssdlite": partial(ssd_source, partial(unweighted, detection.ssdlite320_mobilenet_v3_large)),
     "yolov4": yolov4_source,
     **{f"yolov{version}": partial(darknet_source, version) for version in (1, 2, 3)},
     "yolox": yolox_source,

@@ -32,8 +32,7 @@ def build_model(weights: Mapping[str, torch.Tensor]) -> Any:
         with torch.device("meta"):
             layers, _ = tasks.parse_model(copy.deepcopy(config), ch=3, verbose=False)
         if _fits(layers.state_dict(), weights, is_fused=is_fused):
-            with torch.random.fork_rng(devices=[]):
-                model = tasks.DetectionModel(config, verbose=False).eval()
+            model = tasks.DetectionModel(config, verbose=False).eval()
             del model.names  # Numbers, which would hide that the file has none.
             if is_fused:
                 model.end2end = "cv3" not in branches

@@ -41,12 +41,13 @@ def open_yolox(
         levels.append(
             Level(columns, rows, stride, GridOffsets("linear", "exp"), boxes, scores, objectness, (stride,))
         )
-    graph = whole.copy()
-    graph.end_at(outputs)
-    lower_opset(graph)
     target = Input(*size, "top_left", "uint8", "bgr", (114,) * 3, (0,) * 3, (1,) * 3)
     selection, labels = Selection(0.45, False, MAX_DETECTIONS), make_labels(classes, options)
     spec = ModelSpec(SPEC_VERSION, "YOLOX", target, tuple(levels), "sigmoid", selection, labels)
+    graph = whole.copy()
+    graph.end_at(outputs)
+    graph.outputs = spec.output_names
+    lower_opset(graph)
 
     def reference(picture: Array) -> Decoded:
         rows = run_once(whole, picture.transpose(2, 0, 1)[None].astype(np.float32))[0][0]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -59,11 +59,10 @@ def open_object(content: Any, options: Options, name: str) -> Checkpoint:
         log.info("Took the averaged weights, under %r.", place.rstrip("."))
     module = import_module(f"foveal_export.families.{family}")
     if state is None:
-        checkpoint: Checkpoint = module.from_module(held[place], options)
-    else:
+        return cast(Checkpoint, module.from_module(held[place], options))
+    with torch.random.fork_rng(devices=[]):  # Building a model draws weights, from the caller's seed.
         own = {key.removeprefix(place): value for key, value in state.items() if key.startswith(place)}
-        checkpoint = module.from_weights(own, options)
-    return checkpoint
+        return cast(Checkpoint, module.from_weights(own, options))
 
 
 def _family_of(value: Any) -> str | None:
@@ -76,12 +75,13 @@ def _family_of(value: Any) -> str | None:
 def _walk(value: Any, place: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """Everything in nested dicts and wrappers under its dotted name, but for the insides of a known model."""
     yield place, value
-    if not isinstance(value, dict | nn.Module | StandIn) or id(value) in seen or len(seen) > _DEEPEST:
+    if not isinstance(value, dict | nn.Module | StandIn) or id(value) in seen or place.count(".") > _DEEPEST:
         return
+    seen.add(id(value))
     if not _family_of(value):
         for key, inner in attributes(value).items():
             if key != "_modules":
-                yield from _walk(inner, f"{place}.{key}" if place else str(key), seen | {id(value)})
+                yield from _walk(inner, f"{place}.{key}" if place else str(key), seen)
 
 
 def _unknown(held: dict[str, Any], name: str) -> FovealError:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
 from foveal.errors import FovealError
 from foveal.files import StrPath
@@ -58,8 +59,6 @@ def read(path: Path, options: Options) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if is_safetensors:
-                from safetensors.torch import load_file
-
                 return load_file(path)
             if _is_torchscript(path):
                 raise FovealError(
