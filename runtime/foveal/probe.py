@@ -27,16 +27,20 @@ _EVERYTHING = Thresholds(0, 1, multi_label=True, agnostic=False, objectness=0)
 
 
 class Disagreement(NamedTuple):
-    """The worst level's mean errors: of an edge, over its box's size, and of a score, in log-odds."""
+    """The worst level's mean error of an edge, over its box's size, and of a score, in log-odds.
+    `drift` is how far the scores of all levels move together, in which rounding noise cancels."""
 
     boxes: float
     scores: float
+    drift: float
 
 
+# One flipped INT8 rounding flips others downstream, so two right INT8 runs differ nearly as much as INT8
+# does from FP32.
 TOLERANCES: dict[Precision, Disagreement] = {
-    "fp32": Disagreement(0.002, 0.02),
-    "fp16": Disagreement(0.02, 0.1),
-    "int8": Disagreement(0.1, 0.5),
+    "fp32": Disagreement(0.002, 0.02, 0.02),
+    "fp16": Disagreement(0.02, 0.2, 0.1),
+    "int8": Disagreement(0.1, 1.0, 0.45),
 }
 
 
@@ -109,21 +113,28 @@ def make_probe(network: HostNetwork) -> str:
 
 @np.errstate(all="ignore")
 def measure(network: HostNetwork, probe: str, batch: int) -> Disagreement:
-    spec, outputs, errors = network.spec, _run(network, batch), [(0.0, 0.0)]
+    spec, outputs, errors = network.spec, _run(network, batch), []
     try:
         for level, known in zip(spec.levels, msgspec.json.decode(probe, type=list[_Answers]), strict=True):
             if known.places:
-                boxes, log_odds = _read(outputs, spec, level, np.array(known.places))
-                expected = np.array(known.boxes)
-                sizes = np.tile(np.maximum(expected[:, 2:] - expected[:, :2], level.stride), 2)
-                # Rounding errors grow with a logit's size, and matter less the further it is from a threshold.
-                reach = np.maximum(np.abs(known.log_odds) / _LOG_ODDS_IN_USE, 1)
-                errors.append(
-                    (np.mean(abs(boxes - expected) / sizes), np.mean(abs(log_odds - known.log_odds) / reach))
-                )
+                errors.append(_level_errors(outputs, spec, level, known))
     except (msgspec.DecodeError, IndexError, ValueError) as error:
         raise FovealError(f"The model's probe is damaged ({error}). Export the model again.") from error
-    return Disagreement(*np.max(errors, axis=0).tolist())
+    if not errors:
+        raise FovealError("The model gives no finite answer to check an engine by. Check its checkpoint.")
+    boxes, scores, drifts = np.transpose(errors)
+    return Disagreement(float(boxes.max()), float(scores.max()), abs(float(drifts.mean())))
+
+
+def _level_errors(
+    outputs: Mapping[str, Array], spec: ModelSpec, level: Level, known: _Answers
+) -> Disagreement:
+    boxes, log_odds = _read(outputs, spec, level, np.array(known.places))
+    expected = np.array(known.boxes)
+    sizes = np.tile(np.maximum(expected[:, 2:] - expected[:, :2], level.stride), 2)
+    # Rounding errors grow with a logit's size, and matter less the further it is from any threshold.
+    moves = (log_odds - known.log_odds) / np.maximum(np.abs(known.log_odds) / _LOG_ODDS_IN_USE, 1)
+    return Disagreement(np.mean(abs(boxes - expected) / sizes), np.mean(abs(moves)), np.mean(moves))
 
 
 def check_probe(network: HostNetwork, metadata: Mapping[str, str], precision: Precision) -> None:
@@ -133,12 +144,11 @@ def check_probe(network: HostNetwork, metadata: Mapping[str, str], precision: Pr
     allowed = TOLERANCES[precision]
     for batch in sorted({1, network.max_batch}):
         found = measure(network, metadata[PROBE_KEY], batch)
-        if not (found.boxes <= allowed.boxes and found.scores <= allowed.scores):
-            remedy = (
-                "another TensorRT version" if precision == "fp32" else "--precision fp32, or another TensorRT"
-            )
+        if not all(error <= limit for error, limit in zip(found, allowed, strict=True)):
+            remedy = "" if precision == "fp32" else "--precision fp32, or "
             raise FovealError(
                 f"The engine disagrees with its ONNX file, so it was not written. Boxes are off by "
-                f"{found.boxes:.1%} of their size and scores by {found.scores:.2f} in log-odds; "
-                f"{precision.upper()} allows {allowed.boxes:.1%} and {allowed.scores}. Try {remedy}."
+                f"{found.boxes:.1%} of their size; in log-odds, scores are off by {found.scores:.2f} and "
+                f"drift by {found.drift:.2f}. {precision.upper()} allows {allowed.boxes:.1%}, "
+                f"{allowed.scores} and {allowed.drift}. Try {remedy}another TensorRT version."
             )

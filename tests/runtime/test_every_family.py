@@ -19,7 +19,7 @@ from support.rtx import build_with_rtx
 TENSORRT_OPERATORS = set(
     """Add AveragePool Clip Concat Constant Conv ConvTranspose DequantizeLinear Div Flatten Gather Gemm
     GlobalAveragePool HardSigmoid InstanceNormalization LeakyRelu MatMul Max MaxPool Mul Pad QuantizeLinear
-    ReduceL2 ReduceMean ReduceSum Relu Reshape Resize Sigmoid Slice Softmax Softplus SpaceToDepth Split Sqrt
+    ReduceMax ReduceMean ReduceSum Relu Reshape Resize Sigmoid Slice Softmax Softplus SpaceToDepth Split Sqrt
     Sub Tanh Transpose""".split()  # noqa: SIM905
 )
 

@@ -32,6 +32,7 @@ _EXTRA_OF_MODULE = {
     "cv2": _PLATFORM,
     "faster_coco_eval": "the calibration extra",
     "jinja2": "the calibration extra",
+    "matplotlib": "the calibration extra",
     "onnxruntime": _PLATFORM,
     "safetensors": "the export extra",
     "torch": "the export extra",
