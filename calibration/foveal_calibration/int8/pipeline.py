@@ -1,6 +1,7 @@
 """An FP32 file and some images in, an INT8 file out."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +12,6 @@ from foveal.build.half import is_half, is_quantised
 from foveal.errors import FovealError
 from foveal.files import StrPath, cache_folder, write_whole
 from foveal.onnx_files import load_model, save_model
-from foveal.sources.images import list_images
 from foveal.spec import ModelSpec
 from foveal_calibration.int8.budget import choose_units
 from foveal_calibration.int8.graph import Graph
@@ -20,7 +20,7 @@ from foveal_calibration.int8.layers import Layer, find_layers
 from foveal_calibration.int8.parameters import Parameters, collect_histograms, fit_weights, scales_from
 from foveal_calibration.int8.placement import Unit, find_units
 from foveal_calibration.int8.qdq import Rewrite
-from foveal_calibration.int8.samples import Samples, collect_samples
+from foveal_calibration.int8.samples import Samples, collect_samples, images_in
 from foveal_calibration.int8.sensitivity import tune
 from foveal_calibration.int8.trt_cache import calibration_cache
 from foveal_calibration.options import CalibrationOptions, Method
@@ -105,7 +105,7 @@ def _affordable(work: int, allowance: float, fewest: int, most: int) -> int:
 
 def _check_disjoint(images: StrPath, val: StrPath) -> None:
     first, second = (
-        {path.resolve() for path in (list_images(source) if Path(source).is_dir() else [Path(source)])}
+        {os.path.realpath(path) for path in images_in(source) or filter(os.path.isfile, [source])}
         for source in (images, val)
     )
     if shared := first & second:

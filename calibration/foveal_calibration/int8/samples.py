@@ -1,5 +1,6 @@
 """Picks varied frames from a folder, a video or a camera, and keeps them on disk as network inputs."""
 
+import os
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -71,11 +72,17 @@ class VariedSet:
         return place
 
 
+def images_in(source: StrPath) -> list[Path]:
+    """None unless it is a folder."""
+    # Unlike Path.is_dir, this accepts a camera's address that is too long to be a path.
+    return list_images(source) if os.path.isdir(source) else []  # noqa: PTH112
+
+
 def collect_samples(source: StrPath, target: Input, folder: Path, count: int, seconds: float) -> Samples:
     """Up to `count` distinct frames, stored in the new `folder`. A camera is watched for `seconds`."""
     folder.mkdir()
     varied, positions, seen = VariedSet(count), {}, 0
-    files = list_images(source) if Path(source).is_dir() else []
+    files = images_in(source)
     # A folder is sampled at random, which keeps its mix of scenes and reads only as many files as it must.
     order = random.Random(0).sample(range(len(files)), len(files))
     with ImageSource([files[index] for index in order]) if files else open_source(source) as opened:

@@ -70,6 +70,11 @@ def test_images_of_one_name_are_told_apart_by_their_folders(read):
     assert read({"a.json": {**COCO, "images": images}}, images=["day/1.png", "night/1.png"]) == [[], [CAT]]
 
 
+def test_another_splits_file_of_the_same_name_is_not_taken(read):
+    files = {"data.yaml": YAML, "labels/val/a.txt": LINE, "labels/train/b.txt": LINE}
+    assert read(files, "labels") == [[CAT], []]
+
+
 def test_images_that_the_labels_do_not_list_are_left_out_with_a_warning(read, caplog):
     assert read({"a.json": COCO}, images=["a.png", "c.png"]) == [[CAT]]
     assert "Left out 1 images" in caplog.text

@@ -26,7 +26,7 @@ class _Annotation(msgspec.Struct, gc=False):
     image_id: _Id
     category_id: _Id
     bbox: tuple[_Place, _Place, _Side, _Side]
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 class _Category(msgspec.Struct):

@@ -56,13 +56,17 @@ class PathIndex(Generic[Value]):
 
     def __init__(self, entries: Iterable[tuple[str, Value]]) -> None:
         self._by_name: dict[str, list[tuple[list[str], Value]]] = defaultdict(list)
+        self._folders: set[str] = set()
         for path, value in entries:
             parts = _backwards(path)
             self._by_name[parts[0]].append((parts, value))
+            self._folders.update(parts[1:2])
 
     def find(self, path: Path) -> Value | None:
         wanted = _backwards(str(path.absolute()))
         entries = self._by_name.get(wanted[0], [])
+        if wanted[1] in self._folders:  # Then train/1 says nothing about val/1.
+            entries = [entry for entry in entries if entry[0][1:2] in ([], wanted[1:2])]
         depth = 1
         while len(entries) > 1:
             depth += 1
@@ -88,8 +92,8 @@ def _backwards(path: str) -> list[str]:
     return normalize("NFC", path).replace("\\", "/").split("/")[::-1]
 
 
-def files_below(folder: Path, suffix: str) -> list[Path]:
-    return sorted(path for path in folder.rglob("[!.]*") if path.suffix.lower() == suffix and path.is_file())
+def files_below(folder: Path, suffix: str, pattern: str = "**/[!.]*") -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if path.suffix.lower() == suffix and path.is_file())
 
 
 def pair_by_stem(images: Iterable[Path], files: Iterable[Path], folder: Path) -> dict[Path, Path]:

@@ -26,8 +26,7 @@ def read_yolo_dataset(config: Path, images: Sequence[Path]) -> Labels:
         by_folder.setdefault(_label_folder(image.absolute().parent), []).append(image)
     files: dict[Path, Path] = {}
     for folder, members in by_folder.items():
-        found = [file for file in files_below(folder, ".txt") if file.parent == folder]
-        files |= pair_by_stem(members, found, folder)
+        files |= pair_by_stem(members, files_below(folder, ".txt", "[!.]*"), folder)
     return _read_files(files, images, _names_in_yaml(config))
 
 
@@ -47,8 +46,8 @@ def _label_folder(folder: Path) -> Path:
 def _names_near(folder: Path) -> dict[int, str]:
     for parent in (folder.absolute(), *folder.absolute().parents[:2]):
         if (parent / _NAME_LIST).is_file():
-            lines = read_text(parent / _NAME_LIST).strip().splitlines()
-            return dict(enumerate(line.strip() for line in lines if line.strip()))
+            lines = map(str.strip, read_text(parent / _NAME_LIST).splitlines())
+            return dict(enumerate(line for line in lines if line and not line.startswith("#")))
         if (parent / "data.yaml").is_file():
             return _names_in_yaml(parent / "data.yaml")
     raise FovealError(
