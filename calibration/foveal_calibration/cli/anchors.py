@@ -88,10 +88,7 @@ def _input(arguments: argparse.Namespace, spec: ModelSpec | None) -> Input:
 
 
 def _figures(name: str, fit: Fit) -> str:
-    return (
-        f"{len(fit.anchors)} {name}: mean IoU {fit.mean_iou:.3f}, "
-        f"best possible recall {fit.recall:.3f}"
-    )
+    return f"{len(fit.anchors)} {name}: mean IoU {fit.mean_iou:.3f}, best possible recall {fit.recall:.3f}"
 
 
 def _forms(fit: Fit) -> str:
