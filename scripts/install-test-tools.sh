@@ -27,6 +27,7 @@ install_packages() {
     local apt=("${root[@]}" DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=3 -o DPkg::Lock::Timeout=120)
     "${apt[@]}" update
     "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
+    gst-inspect-1.0 --exists gdppay # GStreamer's first start scans its plugins, which takes seconds.
 }
 
 install_mediamtx() {

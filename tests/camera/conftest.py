@@ -2,7 +2,9 @@ import pytest
 
 from foveal import Detector
 from foveal.cli import main
+from foveal.sources import jetson
 from support.cameras import moving_blob, write_clip
+from support.servers import require
 
 
 @pytest.fixture
@@ -26,3 +28,12 @@ def run(blob_model, capfd):
         return status, *capfd.readouterr()
 
     return call
+
+
+@pytest.fixture
+def as_jetson(monkeypatch):
+    """OpenH264 stands in for NVIDIA's elements, so this shows the plumbing and nothing about them."""
+    require("gst-launch-1.0")
+    monkeypatch.setattr(jetson, "is_jetson", lambda: True)
+    monkeypatch.setattr(jetson, "DECODER", "openh264dec")
+    monkeypatch.setattr(jetson, "TO_HOST", "videoconvert")

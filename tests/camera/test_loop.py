@@ -1,6 +1,7 @@
 """The loop's rules, on cameras that the tests feed by hand, so that no clock decides the outcome."""
 
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,8 @@ from foveal.outputs.base import QueuedOutput
 from foveal.sources import open_source
 from foveal.sources.base import LoginError
 from support.blobs import blob_frame
-from support.cameras import HandFedSource, HookedNetwork, more_arrive, moving_blob, running
+from support.cameras import HandFedSource, HookedNetwork, moving_blob, running
+from support.emulator import passes
 from support.servers import wait_until
 
 STILL = blob_frame({(1, 1): "red"})
@@ -107,17 +109,25 @@ def test_a_stuck_read_is_abandoned_and_holds_up_nothing(detector, rig):
             wait_until(lambda count=count: len(results["good"]) == count)
         stuck = loop.state.cameras[0]
         assert (stuck.state, stuck.error) == ("reconnecting", "rtsp://stuck timed out: no frame for 0.2 s.")
-        rig.connection("stuck").send(STILL)  # Too late to count, but it frees a reader.
+        rig.connection("stuck").send(STILL, wait=False)  # Too late to count, but it frees a reader.
         rig.connection("stuck", live_feed.MAX_STUCK_READERS)
     assert not results["stuck"]
 
 
-def test_stuck_readers_do_not_pile_up(detector, rig, monkeypatch):
+def test_stuck_readers_do_not_pile_up(detector, monkeypatch):
+    attempts, released = [], threading.Event()
+
+    def hang(*_):
+        attempts.append(None)
+        released.wait()
+        raise FovealError("Too late.")
+
     monkeypatch.setattr(live_feed, "LONGEST_PAUSE", 0.001)
-    with running(detector, cameras("a", timeout=0.01), opener=rig):
-        rig.connection("a", live_feed.MAX_STUCK_READERS - 1)
+    with running(detector, cameras("a", timeout=0.01), opener=hang):
+        wait_until(lambda: len(attempts) >= live_feed.MAX_STUCK_READERS)
         threading.Event().wait(0.3)
-    assert len(rig.opened) == live_feed.MAX_STUCK_READERS
+    released.set()
+    assert len(attempts) == live_feed.MAX_STUCK_READERS
 
 
 def test_numbering_goes_on_across_a_reconnect(detector, rig):
@@ -167,7 +177,7 @@ def test_a_blocked_output_holds_a_file_back_but_not_a_camera(detector, rig, clip
             wait_until(lambda count=count: len(results["a"]) == count)
         assert len(results["file"]) < 8
         output.released.set()
-        more_arrive(results["file"], 40 - len(results["file"]))
+        wait_until(lambda: len(results["file"]) == 40 and output.has_room)
     assert [index for name, index in output.delivered if name == "file"] == list(range(40))
     assert output.lost == 12 - sum(name == "a" for name, _ in output.delivered) > 0
 
@@ -192,3 +202,7 @@ def test_leaving_early_ends_every_thread(detector, clip):
 def test_two_sources_cannot_share_a_name(detector, clip):
     with pytest.raises(FovealError, match="2 sources are called"):
         CameraLoop(detector, [clip, clip])
+
+
+def test_the_loop_on_an_emulated_gpu(emulated):
+    assert passes(Path(__file__).with_name("test_loop_on_gpu.py"), emulated) == 2

@@ -1,17 +1,28 @@
 """Real servers. The waits are generous; test_live_bounds.py holds the same cases to the clock."""
 
 import signal
+import sys
 from contextlib import ExitStack
 
 import pytest
 
 from foveal import FovealError
 from foveal.camera import Camera
+from foveal.cpu.preprocess import to_bgr
 from foveal.sources import SourceOptions, open_source
 from foveal.sources.base import LoginError
 from support.blobs import blob_frame
-from support.cameras import more_arrive, running, write_clip
-from support.servers import HOST, Publisher, RtspServer, free_port, silent_server, wait_until
+from support.cameras import H264, more_arrive, moving_blob, running, write_clip
+from support.servers import (
+    HOST,
+    Program,
+    Publisher,
+    RtspServer,
+    free_port,
+    is_listening,
+    silent_server,
+    wait_until,
+)
 
 
 def test_results_resume_when_a_killed_server_comes_back(detector, clip):
@@ -103,3 +114,25 @@ def test_a_login_works_and_a_wrong_one_is_named_without_the_password(detector, c
         with pytest.raises(LoginError) as raised:
             open_source(server.url("a", "viewer:wrong-secret@"))
     assert str(raised.value) == f"{server.url('a')} refused the login. Check the user name and password."
+
+
+@pytest.mark.usefixtures("as_jetson")
+def test_the_jetson_route_takes_rtsp(clip):
+    with RtspServer() as server, Publisher(clip, server.url("a")):
+        server.wait_for(lambda: "is publishing" in server.log, "the stream began")
+        with open_source(server.url("a"), SourceOptions(gpu=0, timeout=60)) as source:
+            frames = [to_bgr(capture.frame) for capture, _ in zip(source, range(8), strict=False)]
+    assert source.description.endswith("by openh264dec")
+    assert len({frame[24, 8::16, 2].argmax() for frame in frames}) > 1
+
+
+def test_a_recording_on_a_web_server_is_not_taken_for_a_camera():
+    class FileServer(Program):
+        def start(self):
+            write_clip(self.folder / "a.mp4", moving_blob(5), *H264, "-movflags", "faststart")
+            self.launch(sys.executable, "-m", "http.server", "--bind", HOST, port)
+            self.wait_for(lambda: is_listening(port), "it listened")
+
+    port = free_port()
+    with FileServer(), pytest.raises(FovealError, match="is a recording, not a camera"):
+        open_source(f"http://{HOST}:{port}/a.mp4")

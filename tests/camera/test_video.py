@@ -7,7 +7,8 @@ from foveal.cpu.preprocess import to_bgr
 from foveal.sources import SourceOptions, jetson, open_source
 from support.blobs import blob_frame
 from support.cameras import H264, moving_blob, write_clip
-from support.servers import ffmpeg, require
+from support.devices import real_only
+from support.servers import ffmpeg
 
 COLOUR = (40, 180, 200)
 FOR_GPU = SourceOptions(gpu=0, hardware_decoding=False)
@@ -79,15 +80,18 @@ def test_a_webcams_yuyv_reaches_the_gpu_as_it_is(tmp_path):
     assert blob_columns(map(to_bgr, frames)) == [0, 1]
 
 
-@pytest.mark.parametrize("degrees", [90, 180, 270])
-def test_rotation_agrees_with_ffmpeg(tmp_path, degrees):
+@pytest.mark.parametrize(
+    "turn", [(0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0), (-1, 0, 0, 1), (0, 1, 1, 0)], ids=str
+)
+def test_rotation_and_mirroring_agree_with_ffmpeg(tmp_path, turn):
     plain = write_clip(tmp_path / "plain.mp4", [blob_frame({(0, 0): "red", (5, 1): "green"})])
     content = bytearray(plain.read_bytes())
-    cos, sin = (round(turn(np.radians(degrees))) << 16 for turn in (np.cos, np.sin))
     matrix = content.rindex(b"tkhd") + 44
-    content[matrix : matrix + 20] = np.array([cos, sin, 0, -sin, cos], ">i4").tobytes()
+    content[matrix : matrix + 20] = np.array(
+        [value << 16 for value in (*turn[:2], 0, *turn[2:])], ">i4"
+    ).tobytes()
     (path := tmp_path / "turned.mp4").write_bytes(content)
-    shape = (64, 128, 3) if degrees == 180 else (128, 64, 3)
+    shape = (64, 128, 3) if turn[0] else (128, 64, 3)
     shown = np.frombuffer(ffmpeg("-i", path, "-f", "rawvideo", "-pix_fmt", "bgr24", "-"), np.uint8)
     for options in (None, FOR_GPU):
         assert np.abs(pictures(path, options)[0] - shown.reshape(shape))[8::16, 8::16].max() <= 8
@@ -129,6 +133,7 @@ def test_without_nvdec_frames_still_come_as_nv12(clip):
 
 
 @pytest.mark.gpu
+@real_only
 def test_nvdec_frames_stay_on_the_gpu_and_match_ffmpegs(tmp_path):
     from foveal.gpu.transfer import to_host
 
@@ -140,15 +145,6 @@ def test_nvdec_frames_stay_on_the_gpu_and_match_ffmpegs(tmp_path):
     assert "NVDEC" in source.description
     assert all(frame.on_device for frame in frames)
     assert np.array_equal([to_bgr(to_host(frame)) for frame in frames], pictures(path, FOR_GPU))
-
-
-@pytest.fixture
-def as_jetson(monkeypatch):
-    """OpenH264 stands in for NVIDIA's elements, so this shows the plumbing and nothing about them."""
-    require("gst-launch-1.0")
-    monkeypatch.setattr(jetson, "is_jetson", lambda: True)
-    monkeypatch.setattr(jetson, "DECODER", "openh264dec")
-    monkeypatch.setattr(jetson, "TO_HOST", "videoconvert")
 
 
 @pytest.mark.usefixtures("as_jetson")

@@ -10,7 +10,8 @@ from support.servers import HOST, PATIENCE, Program, require, wait_until
 
 _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync "
-    "--disable-component-update --disable-dev-shm-usage --hide-scrollbars --remote-debugging-port=0"
+    "--disable-component-update --disable-dev-shm-usage --hide-scrollbars --remote-debugging-port=0 "
+    "--window-size=1320,900"
 )
 
 

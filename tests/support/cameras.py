@@ -74,11 +74,11 @@ class HandFedSource(Source):
     def __init__(self):
         self._frames = queue.Queue()
 
-    def send(self, *frames):
+    def send(self, *frames, wait=True):
         """Returns once they have all been handed on."""
         for frame in frames:
             self._frames.put(frame)
-        wait_until(lambda: not self._frames.unfinished_tasks, "the frames to be read")
+        wait_until(lambda: not (wait and self._frames.unfinished_tasks), "the frames to be read")
 
     def release(self):
         self._frames.put(None)

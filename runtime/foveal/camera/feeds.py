@@ -36,6 +36,7 @@ class Feed(ABC):
         self.failure: FovealError | None = None
         self._address = Address(camera.text)
         self._open: Callable[[], Source] = lambda: opener(camera.text, camera.source_options(gpu))
+        self._for_gpu = gpu is not None
         self._wake = wake
         self._source: Source | None = None
         self._ready: deque[Capture] = deque()
@@ -126,7 +127,8 @@ class FileFeed(Feed):
                 self._announce(source)
             if self.status.medium == "video":
                 capture.source = self.status.name
-            capture.frame  # noqa: B018 (converted here, beside the detector)
+            if self._for_gpu:  # On the CPU the detector has every core, and BGR frames are large to queue.
+                capture.frame  # noqa: B018
             with self._changed:
                 self._changed.wait_for(lambda: len(self._ready) < self.depth or self._stopped)
                 if self._stopped:

@@ -70,7 +70,6 @@ class CameraLoop:
         outputs: Iterable[Output] = (),
         *,
         max_frames: int | None = None,
-        gpu: int = 0,
         opener: Opener = open_source,
     ) -> None:
         self._detector = detector
@@ -88,7 +87,7 @@ class CameraLoop:
             raise
         for camera, status in zip(chosen, self.state.cameras, strict=True):
             kind = LiveFeed if status.live else FileFeed
-            feed = kind(camera, status, gpu if detector.on_gpu else None, opener, self._wake)
+            feed = kind(camera, status, detector.gpu, opener, self._wake)
             if isinstance(feed, FileFeed):
                 feed.depth = -(-detector.max_batch // len(chosen))
             self._feeds.append(feed)
@@ -119,10 +118,12 @@ class CameraLoop:
                 yield [crop(job.capture.frame, view) for job in jobs for view in job.views]
 
         # Reading ahead overlaps a file's upload with the network, but would make a live frame older.
-        live = any(camera.live for camera in self.state.cameras)
-        for found in map(self._detector.batch, batches()) if live else self._detector.stream(batches()):
-            parts = iter(found)
-            yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in waiting.popleft()]
+        detector = self._detector
+        ahead = detector.on_gpu and not any(camera.live for camera in self.state.cameras)
+        for found in detector.stream(batches()) if ahead else map(detector.batch, batches()):
+            parts, jobs = iter(found), waiting.popleft()
+            yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in jobs]
+            jobs.clear()  # Frees these frames before the next are converted.
         failures = [str(feed.failure) for feed in self._feeds if feed.failure]
         if failures and not self.state.stopping:
             raise FovealError(" ".join(failures))

@@ -56,7 +56,6 @@ def _saved(
     into_folder = target.is_dir() or save.endswith(("/", os.sep)) or not target.suffix
     if into_folder and not target.is_dir():
         check_output(target, inputs)
-        target.mkdir()
     for camera, status, stem in zip(config.camera, cameras, _file_stems(config, cameras), strict=True):
         source = Path(Address(camera.text).text)
         stills = status.medium == "images"
@@ -67,6 +66,8 @@ def _saved(
         else:
             path = target / f"{stem}{source.suffix if stills else '.mp4'}"
         if not (into_folder and stills and source.is_dir()):
+            if into_folder:
+                target.mkdir(exist_ok=True)
             check_output(path, inputs)
         elif any(Path(other).resolve().is_relative_to(path.resolve()) for other in inputs if is_image(other)):
             raise FovealError(f"{path} holds an input. Save to a folder apart from the inputs.")

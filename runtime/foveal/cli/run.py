@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
         detector = stack.enter_context(Detector(config.model, **detector_options(config)))  # type: ignore[arg-type]
         log.info("Running on %s.", detector.description)
         started = time.monotonic()
-        loop = CameraLoop(detector, config.camera, outputs, max_frames=config.max_frames, gpu=config.gpu or 0)
+        loop = CameraLoop(detector, config.camera, outputs, max_frames=config.max_frames)
         with _stop_on_signals(loop) as signals, loop:
             window = next((output for output in outputs if hasattr(output, "show_while")), None)
             if window:

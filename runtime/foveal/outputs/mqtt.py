@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -57,7 +58,8 @@ class Mqtt(Output):
         self._status = f"{self._prefix}/status"
         self._sent = self._acknowledged = 0  # Each is changed by one thread only.
         self._heard = time.monotonic()
-        self._down = self._closed = False
+        self._held: deque[tuple[str, bytes]] = deque()
+        self._connected = self._down = self._closed = False
         self._client = client.Client(enums.CallbackAPIVersion.VERSION2)
         if parts.username:
             self._client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
@@ -69,7 +71,7 @@ class Mqtt(Output):
         self._client.on_connect_fail = lambda *_: self._on_down("it cannot be reached")
         self._client.on_disconnect = lambda *_: self._on_down("the connection was lost")
         self._client.on_publish = self._on_publish
-        self._status_ids: set[int] = set()
+        self._status_id: int | None = None
         self._client.connect_async(host, port, keepalive=15)
         self._client.loop_start()
 
@@ -79,17 +81,18 @@ class Mqtt(Output):
             return
         log.info("Publishing to %s.", self.name)
         self._down, self._heard = False, time.monotonic()
-        self._status_ids.add(client.publish(self._status, "online", retain=True).mid)
+        self._status_id = client.publish(self._status, "online", retain=True).mid
+        self._connected = True
 
     def _on_down(self, cause: str) -> None:
         if not (self._down or self._closed):
             log.warning("%s: %s. Trying again.", self.name, cause)
-        self._down = True
+        self._connected, self._down = False, True
 
     def _on_publish(self, _client: Any, _data: Any, message_id: int, *_: Any) -> None:
         self._heard = time.monotonic()
-        if message_id in self._status_ids:
-            self._status_ids.remove(message_id)
+        if message_id == self._status_id:
+            self._status_id = None
         elif not self._closed:
             self._acknowledged += 1
 
@@ -100,11 +103,18 @@ class Mqtt(Output):
     def _answers_within(self, seconds: float) -> bool:
         return not self._down and time.monotonic() - self._heard < seconds
 
+    def _release(self) -> None:
+        # While it connects, the client would send a new message ahead of those that it has queued.
+        while self._connected and self._held:
+            self._client.publish(*self._held.popleft(), qos=1)
+
     @property
     def has_room(self) -> bool:
+        self._release()
         return self._waiting < CAPACITY // 2 or not self._answers_within(_SILENCE)
 
     def offer(self, result: Result) -> None:
+        self._release()
         if self._waiting >= CAPACITY:
             self._lose(1, "the broker is not taking them")
             return
@@ -112,7 +122,8 @@ class Mqtt(Output):
             self._heard = time.monotonic()
         self._sent += 1
         topic = f"{self._prefix}/{topic_level(result.camera.name)}/detections"
-        self._client.publish(topic, result.to_json(), qos=1)
+        self._held.append((topic, result.to_json()))
+        self._release()
 
     def close(self) -> None:
         if self._closed:
@@ -123,6 +134,7 @@ class Mqtt(Output):
                 stopped_at = stopped_at or time.monotonic()
                 if time.monotonic() - stopped_at > PATIENCE:
                     break
+            self._release()
             time.sleep(POLL)
         self._closed = True
         if self._waiting:

@@ -83,7 +83,7 @@ class Window(Output):
 
     def _show(self, title: str, camera: CameraStatus, result: Result | None) -> None:
         picture = result.annotated(_LONGEST_SIDE) if result else np.zeros((360, 640, 3), np.uint8)
-        figures = f"{camera.fps:.1f} FPS  {camera.latency * 1000:.0f} ms"
+        figures = f"{camera.fps:.1f} FPS" + (f"  {camera.latency * 1000:.0f} ms" if camera.live else "")
         draw_tag(picture, figures if camera.state == "running" else camera.state, 0, 0)
         if title not in self._shown:
             cv2.namedWindow(title, cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)

@@ -40,7 +40,7 @@ class DecodedSource(Source):
             self._container.close()
             raise FovealError(f"{name} holds no video that FFmpeg can decode.")
         self._stream: av.VideoStream = stream
-        self._codec = self._stream.codec_context
+        self._codec: av.VideoCodecContext = stream.codec_context
 
     def _decode(self, packets: Iterator[Any]) -> Generator[tuple[Pixels, int | None], None, None]:
         """Each frame with its timestamp. The first frame's tags say how to treat the stream."""

@@ -4,12 +4,14 @@ import os
 import re
 import select
 import shlex
+import shutil
 import subprocess
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from functools import cache
 
 import numpy as np
 
@@ -26,12 +28,23 @@ _FINAL_APPSINK = re.compile(r"!\s*appsink\b[^!]*$")  # As in pipelines written f
 _PIPE_BYTES = 2**20
 
 
+@cache
+def has_element(name: str) -> bool:
+    inspect = shutil.which("gst-inspect-1.0")
+    return (
+        inspect is not None
+        and not subprocess.run([inspect, "--exists", name], capture_output=True).returncode
+    )
+
+
 class Pipeline:
     """Runs elements that end in raw video. `input` is the child's standard input, for an `fdsrc`."""
 
     def __init__(self, elements: list[str], timeout: float | None, scrub: Callable[[str], str] = str) -> None:
         import fcntl
 
+        if not has_element("gdppay"):
+            raise FovealError(f"GStreamer or its gdppay element is missing. {_INSTALL}")
         self._timeout = timeout
         self._scrub = scrub
         # The frames have a pipe of their own, because NVIDIA's elements print to standard output.
@@ -48,9 +61,9 @@ class Pipeline:
                 pass_fds=[writing],
                 start_new_session=True,  # Ctrl-C is for Foveal, which then ends the child.
             )
-        except FileNotFoundError:
+        except OSError:
             os.close(reading)
-            raise FovealError(f"gst-launch-1.0 is not installed. {_INSTALL}") from None
+            raise
         finally:
             os.close(writing)
         assert self._process.stdin and self._process.stderr  # noqa: PT018
@@ -74,9 +87,7 @@ class Pipeline:
             lines = [line.decode(errors="replace").strip() for line in list(self._messages)]
             causes = [line for line in lines if line.startswith(("ERROR", "WARNING: erroneous"))]
             cause = self._scrub(causes[0] if causes else f"exit status {self._process.returncode}")
-            raise FovealError(
-                f"GStreamer failed: {cause.rstrip('.')}. {_INSTALL * ('gdppay' in cause)}".strip()
-            )
+            raise FovealError(f"GStreamer failed: {cause.rstrip('.')}.")
 
     def _read(self, size: int) -> Array | None:
         content = np.empty(size, np.uint8)

@@ -1,13 +1,10 @@
 """A Jetson's CSI cameras and video decoder, which only GStreamer reaches."""
 
 import heapq
-import shutil
-import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +12,7 @@ from foveal.errors import FovealError
 from foveal.frames import Frame
 from foveal.sources.address import Address
 from foveal.sources.base import Source, SourceOptions
-from foveal.sources.gstreamer import Pipeline, PipelineSource
+from foveal.sources.gstreamer import Pipeline, PipelineSource, has_element
 
 if TYPE_CHECKING:
     from foveal.sources.av_frames import Orientation
@@ -30,15 +27,6 @@ _LAYOUTS = {"h264": ("yuv420p", "yuvj420p"), "hevc": ("yuv420p", "yuvj420p", "yu
 
 def is_jetson() -> bool:
     return Path("/etc/nv_tegra_release").exists()
-
-
-@cache
-def has_element(name: str) -> bool:
-    inspect = shutil.which("gst-inspect-1.0")
-    return (
-        inspect is not None
-        and not subprocess.run([inspect, "--exists", name], capture_output=True).returncode
-    )
 
 
 def open_csi_camera(address: Address, options: SourceOptions) -> Source:
@@ -60,9 +48,7 @@ def csi_pipeline(sensor: int, options: SourceOptions) -> str:
 
 
 def decodes(codec: str, layout: str) -> bool:
-    return (
-        layout in _LAYOUTS.get(codec, ()) and is_jetson() and has_element(DECODER) and has_element("gdppay")
-    )
+    return layout in _LAYOUTS.get(codec, ()) and is_jetson() and has_element(DECODER)
 
 
 def decode(

@@ -4,6 +4,7 @@
 const STATUS_INTERVAL = 500;
 const PICTURE_INTERVAL = 70;
 const TIMEOUT = 10000;
+const SIDES = [480, 720, 960, 1280];
 
 const main = document.querySelector("main");
 const summary = document.querySelector("#summary");
@@ -22,7 +23,9 @@ async function followPictures(card, number) {
   while (card.isConnected) {
     const pause = sleep(PICTURE_INTERVAL);
     try {
-      const response = document.hidden ? null : await request(`cameras/${number}.jpg?after=${shown}`);
+      const side = SIDES.find((side) => side >= canvas.clientWidth) ?? SIDES.at(-1);
+      const path = `cameras/${number}.jpg?side=${side}&after=${shown}`;
+      const response = document.hidden ? null : await request(path);
       if (response?.status === 200) {
         const picture = await createImageBitmap(await response.blob());
         [canvas.width, canvas.height] = [picture.width, picture.height];

@@ -18,7 +18,7 @@ from foveal.outputs.web.access import gate, listen
 from foveal.outputs.web.metrics import Metrics
 
 STUCK_AFTER = 10.0
-_LONGEST_SIDE = 960
+_SIDES = ("480", "720", "960", "1280")  # The page asks for the one that suits its layout.
 _PICTURE_INTERVAL = 1 / 15
 _FILES = {
     "/": ("page.html", "text/html"),
@@ -49,7 +49,7 @@ class WebPage(Output):
         host, port = listener.getsockname()[:2]
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         self._newest: dict[str, Result] = {}
-        self._pictures: dict[str, tuple[int, float, asyncio.Future[bytes]]] = {}
+        self._pictures: dict[tuple[str, str], tuple[int, float, asyncio.Future[bytes]]] = {}
         self._metrics = Metrics(self._run)
         self._painter = ThreadPoolExecutor(1, "foveal-paint")
         application = web.Application(middlewares=[gate(token, port)])
@@ -127,10 +127,13 @@ class WebPage(Output):
         name = self._run.cameras[number].name
         if (result := self._newest.get(name)) is None:
             return web.Response(status=204)
-        now, drawn = time.monotonic(), self._pictures.get(name)
+        side = request.query.get("side", _SIDES[-1])
+        if side not in _SIDES:
+            raise web.HTTPBadRequest(text=f"side must be one of {', '.join(_SIDES)}.")
+        now, drawn = time.monotonic(), self._pictures.get((name, side))
         if not drawn or (drawn[0] != result.capture.index and now - drawn[1] >= _PICTURE_INTERVAL):
-            painting = self._events.run_in_executor(self._painter, _jpeg, result)
-            drawn = self._pictures[name] = result.capture.index, now, painting
+            painting = self._events.run_in_executor(self._painter, _jpeg, result, int(side))
+            drawn = self._pictures[name, side] = result.capture.index, now, painting
         if request.query.get("after") == str(drawn[0]):
             return web.Response(status=204)
         picture = await asyncio.shield(drawn[2])
@@ -143,8 +146,8 @@ class WebPage(Output):
         self._painter.shutdown(cancel_futures=True)
 
 
-def _jpeg(result: Result) -> bytes:
-    return cv2.imencode(".jpg", result.annotated(_LONGEST_SIDE), (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
+def _jpeg(result: Result, longest_side: int) -> bytes:
+    return cv2.imencode(".jpg", result.annotated(longest_side), (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes()
 
 
 async def _file(name: str, kind: str, _: web.Request) -> web.Response:
