@@ -1,4 +1,4 @@
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 from hypothesis import given
@@ -79,3 +79,16 @@ def test_kinds(typed, kind, live):
 def test_anything_else_is_refused(typed):
     with pytest.raises(FovealError, match="does not exist"):
         kind_of(Address(typed))
+
+
+def test_a_phone_photo_is_not_taken_for_a_video(tmp_path):
+    (path := tmp_path / "IMG_1.HEIC").touch()
+    with pytest.raises(FovealError, match="Convert it to JPEG"):
+        kind_of(Address(str(path)))
+
+
+def test_a_password_in_a_query_arrives_intact(monkeypatch):
+    monkeypatch.setenv("SECRET", password := "a&b#c+d e%41=")
+    address = Address("http://cam/video.cgi?pwd=${SECRET}&rate=5")
+    assert parse_qs(urlsplit(address.text).query) == {"pwd": [password], "rate": ["5"]}
+    assert address.shown == "http://cam/video.cgi?pwd=***&rate=5"

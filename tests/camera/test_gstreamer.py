@@ -89,3 +89,13 @@ def test_csi_without_a_jetson_says_what_it_needs(monkeypatch):
     monkeypatch.setattr(jetson, "CAMERA", "nosuchsrc")
     with pytest.raises(FovealError, match="needs a Jetson"):
         open_source("csi://0")
+
+
+@pytest.mark.parametrize("field", ["${VALUE}", '"${VALUE}"'])
+@pytest.mark.parametrize("value", ["a b", "it's", 'a"b c', "a\\b", "a ! b;c"])
+def test_any_value_from_the_environment_reaches_its_property(tmp_path, monkeypatch, field, value):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("VALUE", value)
+    (tmp_path / value).write_bytes(bytes(64))
+    with open_source(f"filesrc location={field} ! rawvideoparse width=8 height=8 format=gray8") as source:
+        assert [capture.frame.width for capture in source] == [8]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from urllib.parse import quote, unquote
 
 from foveal.errors import FovealError
@@ -16,6 +17,9 @@ _SECRET_FIELD = re.compile(
     re.IGNORECASE,
 )
 _LOGIN_WITHOUT_SCHEME = re.compile(r"^[^\s/]*:(?!//)\S*@")
+_QUERY_VALUE = re.compile(r"[?&]\w+=(\$\{\w+\})")
+_PROPERTY = re.compile(r"\s[\w-]+=(\$\{\w+\})(?=\s|$)")
+_QUOTED_PROPERTY = re.compile(r"""(?<==)(["'])(\$\{\w+\})\1""")
 _HOST_THEN_PATH = re.compile(r"[^:@/]*(:\d+)?/")
 
 
@@ -25,16 +29,23 @@ def redact(text: str) -> str:
 
 
 def expand(text: str) -> str:
-    """Put each environment variable in the place of its `${NAME}`, escaped if that is in a URL's login."""
-    logins = [match.span(1) for match in _LOGIN.finditer(text)]
+    """Put each environment variable in the place of its `${NAME}`, escaped as that place needs."""
+    text = _QUOTED_PROPERTY.sub(r"\2", text)
+    in_url = [match.span(1) for place in (_LOGIN, _QUERY_VALUE) for match in place.finditer(text)]
+    properties = [match.span(1) for match in _PROPERTY.finditer(text)]
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise FovealError(
                 f"The environment variable {match[1]} is not set. Set it, or remove {match[0]}."
             )
-        in_login = any(start <= match.start() < end for start, end in logins)
-        return quote(os.environ[match[1]], safe="") if in_login else os.environ[match[1]]
+        content = os.environ[match[1]]
+        if any(start <= match.start() < end for start, end in in_url):
+            return quote(content, safe="")
+        if match.span() in properties and re.search(r"""[\s"'\\]""", content):
+            # Once for GStreamer's parser, and once for the split into arguments.
+            return shlex.quote('"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", content)))
+        return content
 
     return _VARIABLE.sub(value, text)
 

@@ -11,6 +11,7 @@ from foveal.sources.images import is_image
 Kind = Literal["images", "video", "stream", "usb", "csi", "pipeline"]
 
 _STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "tcp", "udp")
+_TILED_PHOTOS = (".avif", ".heic", ".heif", ".hif")  # FFmpeg would give one tile as if it were the photo.
 _PIPELINE = re.compile(r"[a-z][\w-]*(\s.*)?!\s*[\w$]|\w+src\d?(\s|$)|uridecodebin\d?\s", re.DOTALL)
 _ENDS_BY_ITSELF = re.compile(r"\b(filesrc|multifilesrc|splitmuxsrc|file://|num[-_]buffers\s*=\s*\d)")
 
@@ -23,6 +24,8 @@ def kind_of(address: Address) -> Kind:
         path = Path(text)
         if path.is_dir() or is_image(path):
             return "images"
+        if path.suffix.lower() in _TILED_PHOTOS:
+            raise FovealError(f"{address.shown} is a HEIF or AVIF photo. Convert it to JPEG.")
         return "usb" if path.is_char_device() else "video"
     if address.scheme in _STREAM_SCHEMES:
         return "stream"
