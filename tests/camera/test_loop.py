@@ -13,7 +13,7 @@ from foveal.sources.base import LoginError
 from support.blobs import blob_frame
 from support.cameras import HandFedSource, HookedNetwork, moving_blob, running
 from support.emulator import passes
-from support.servers import wait_until
+from support.servers import HOST, ffmpeg, free_port, require, wait_until
 
 STILL = blob_frame({(1, 1): "red"})
 
@@ -206,3 +206,27 @@ def test_two_sources_cannot_share_a_name(detector, clip):
 
 def test_the_loop_on_an_emulated_gpu(emulated):
     assert passes(Path(__file__).with_name("test_loop_on_gpu.py"), emulated) == 2
+
+
+def test_frames_that_cannot_be_converted_fail_only_their_source(detector, clip, tmp_path):
+    ffmpeg("-i", clip, "-c", "copy", "-bsf:v", "h264_metadata=matrix_coefficients=8", tmp_path / "ycgco.mp4")
+    with (
+        CameraLoop(detector, [tmp_path / "ycgco.mp4", clip]) as loop,
+        pytest.raises(FovealError, match=r"ycgco\.mp4: The video's colour matrix"),
+    ):
+        loop.run()
+    assert [camera.results for camera in loop.state.cameras] == [0, 40]
+
+
+def test_one_source_needs_no_list(detector, clip):
+    with CameraLoop(detector, str(clip), max_frames=1) as loop:
+        assert [result.camera.name for result in loop] == [str(clip)]
+
+
+def test_a_pipeline_that_cannot_be_built_is_not_retried_for_ever(detector):
+    require("gst-launch-1.0")
+    with (
+        CameraLoop(detector, [f"nosuchsrc location=rtsp://{HOST}:{free_port()}/a ! decodebin"]) as loop,
+        pytest.raises(FovealError, match='no element "nosuchsrc"'),
+    ):
+        loop.run()

@@ -126,13 +126,15 @@ def test_the_jetson_route_takes_rtsp(clip):
     assert len({frame[24, 8::16, 2].argmax() for frame in frames}) > 1
 
 
-def test_a_recording_on_a_web_server_is_not_taken_for_a_camera():
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_recording_on_a_web_server_ends_the_run(run, name):
     class FileServer(Program):
         def start(self):
-            write_clip(self.folder / "a.mp4", moving_blob(5), *H264, "-movflags", "faststart")
+            write_clip(self.folder / name, moving_blob(5), *H264, "-movflags", "faststart", fps=2)
             self.launch(sys.executable, "-m", "http.server", "--bind", HOST, port)
             self.wait_for(lambda: is_listening(port), "it listened")
 
     port = free_port()
-    with FileServer(), pytest.raises(FovealError, match="is a recording, not a camera"):
-        open_source(f"http://{HOST}:{port}/a.mp4")
+    with FileServer():
+        status, _, log = run("--source", f"http://{HOST}:{port}/{name}", "--max-frames", 1)
+    assert (status, "is a recording, not a camera" in log) == (1, True)

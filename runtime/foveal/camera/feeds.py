@@ -66,7 +66,7 @@ class Feed(ABC):
         self._rejected = True
         self._report(error)
         if not self.status.results:
-            self.failure = error
+            self.failure = self._named(error)
 
     def count(self, latency: float, now: float) -> None:
         """A frame got its result."""
@@ -77,7 +77,11 @@ class Feed(ABC):
     def _report(self, error: FovealError, outlook: str = "") -> None:
         if self.status.error != str(error):
             self.status.error = str(error)
-            log.warning("%s%s%s", f"{self.camera.name}: " if self.camera.name else "", error, outlook)
+            log.warning("%s%s", self._named(error), outlook)
+
+    def _named(self, error: FovealError) -> FovealError:
+        says_which = not self.camera.name and self._address.shown in str(error)
+        return error if says_which else FovealError(f"{self.status.name}: {error}")
 
     def _announce(self, source: Source) -> None:
         self.status.state, self.status.error = "running", ""
@@ -116,8 +120,8 @@ class FileFeed(Feed):
             self.status.state = "finished"
         except Exception as error:
             if not self._stopped:
-                self.failure = self._explained(error)
-                self.status.state, self.status.error = "failed", str(self.failure)
+                cause = self._explained(error)
+                self.failure, self.status.state, self.status.error = self._named(cause), "failed", str(cause)
         self._ended = True
         self._wake()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from foveal.camera.feeds import Feed
 from foveal.errors import FovealError
 from foveal.sources import Capture, Source
-from foveal.sources.base import LoginError
+from foveal.sources.base import LoginError, SetupError
 
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 2.0
@@ -86,8 +86,8 @@ class LiveFeed(Feed):
         self.status.state = "reconnecting"
         # A server may still be starting, but a device that has never worked is most likely a mistake.
         on_network = "://" in self._address.text and self._address.scheme != "csi"
-        if not (self._next_index or on_network):
-            self.failure, self.status.error = error, str(error)
+        if not self._next_index and (isinstance(error, SetupError) or not on_network):
+            self.failure, self.status.error = self._named(error), str(error)
             self._wake()
         else:
             self._report(error, " Reconnecting.")

@@ -1,6 +1,7 @@
 """Frames from every source, through one detector, to every output."""
 
 import logging
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,8 @@ from foveal.outputs.results import CameraStatus, Result, RunState
 from foveal.sources import Capture, open_source
 from foveal.sources.address import Address
 from foveal.sources.kinds import is_live, kind_of
+
+AnySource = Camera | StrPath | int
 
 _IDLE = 0.05  # How soon an idle loop sees that it should stop.
 _FEED_PATIENCE = 0.5
@@ -66,7 +69,7 @@ class CameraLoop:
     def __init__(
         self,
         detector: Detector,
-        cameras: Iterable[Camera | StrPath | int],
+        cameras: Iterable[AnySource] | AnySource,
         outputs: Iterable[Output] = (),
         *,
         max_frames: int | None = None,
@@ -78,7 +81,9 @@ class CameraLoop:
         self._feeds: deque[Feed] = deque()
         self.state = RunState(outputs=tuple(outputs))
         try:
-            chosen = [item if isinstance(item, Camera) else Camera(_as_source(item)) for item in cameras]
+            if isinstance(cameras, str) or not isinstance(cameras, Iterable):
+                cameras = [cameras]
+            chosen = [_as_camera(item) for item in cameras]
             self.state.cameras = describe_cameras(chosen)
             for output in self.state.outputs:
                 output.attach(self.state)
@@ -201,5 +206,7 @@ class CameraLoop:
         self.close()
 
 
-def _as_source(item: StrPath | int) -> str | int:
-    return item if isinstance(item, int) else str(item)
+def _as_camera(item: AnySource) -> Camera:
+    if isinstance(item, Camera):
+        return item
+    return Camera(item if isinstance(item, int) else os.fspath(item))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from av import VideoFrame
+from av import FFmpegError, VideoFrame
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from foveal.arrays import Array
@@ -15,11 +15,14 @@ from foveal.errors import FovealError
 from foveal.frames import Frame, Matrix
 
 # By FFmpeg's AVColorSpace. An untagged stream is BT.601, as it is to FFmpeg and OpenCV.
-_MATRICES: dict[int, Matrix] = {1: "bt709", 7: "bt709", 9: "bt2020", 10: "bt2020"}
+_MATRICES: dict[int, Matrix] = {1: "bt709", 7: "bt709", 9: "bt2020"}
+_YCGCO = 8  # It and the later ones, but for BT.2020, are not a matrix of red and blue weights.
 
 
 def colour_of(decoded: VideoFrame) -> dict[str, Any]:
     """`Frame`'s colour keywords."""
+    if decoded.colorspace >= _YCGCO and decoded.colorspace not in _MATRICES:
+        raise FovealError("The video's colour matrix is not BT.601, BT.709 or BT.2020. Convert it to one.")
     return {
         "matrix": _MATRICES.get(decoded.colorspace, "bt601"),
         "full_range": decoded.color_range == ColorRange.JPEG,
@@ -84,7 +87,12 @@ class Converter:
 
     def _reformat(self, decoded: VideoFrame, layout: str) -> VideoFrame:
         with self._lock:
-            return self._reformatter.reformat(decoded, format=layout, threads=1)
+            try:
+                return self._reformatter.reformat(decoded, format=layout, threads=1)
+            except FFmpegError as error:
+                raise FovealError(
+                    f"Cannot convert a {decoded.format.name} frame: {error.strerror}."
+                ) from None
 
 
 def _plane(frame: VideoFrame, index: int, depth: int = 1) -> Array:

@@ -15,6 +15,10 @@ class LoginError(FovealError):
     """The camera refused the user name or password."""
 
 
+class SetupError(FovealError):
+    """The source cannot work as it is given, however long one waits."""
+
+
 @dataclass(frozen=True)
 class SourceOptions:
     """`gpu` names the GPU that the frames are for: they then come as NV12, and from its decoder if

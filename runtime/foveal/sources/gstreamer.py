@@ -19,12 +19,13 @@ from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.frames import Frame
 from foveal.sources.address import Address
-from foveal.sources.base import Capture, Source, SourceOptions
+from foveal.sources.base import Capture, SetupError, Source, SourceOptions
 from foveal.sources.gdp import FORMATS, read_frames
 from foveal.sources.kinds import is_live
 
 _INSTALL = "Install gstreamer1.0-tools and gstreamer1.0-plugins-base, -good and -bad."
 _FINAL_APPSINK = re.compile(r"!\s*appsink\b[^!]*$")  # As in pipelines written for OpenCV.
+_NOT_BUILT = "WARNING: erroneous pipeline"
 _PIPE_BYTES = 2**20
 
 
@@ -44,7 +45,7 @@ class Pipeline:
         import fcntl
 
         if not has_element("gdppay"):
-            raise FovealError(f"GStreamer or its gdppay element is missing. {_INSTALL}")
+            raise SetupError(f"GStreamer or its gdppay element is missing. {_INSTALL}")
         self._timeout = timeout
         self._scrub = scrub
         # The frames have a pipe of their own, because NVIDIA's elements print to standard output.
@@ -85,9 +86,10 @@ class Pipeline:
         if self._process.wait():
             self._listener.join(1)
             lines = [line.decode(errors="replace").strip() for line in list(self._messages)]
-            causes = [line for line in lines if line.startswith(("ERROR", "WARNING: erroneous"))]
+            causes = [line for line in lines if line.startswith(("ERROR", _NOT_BUILT))]
             cause = self._scrub(causes[0] if causes else f"exit status {self._process.returncode}")
-            raise FovealError(f"GStreamer failed: {cause.rstrip('.')}.")
+            kind = SetupError if causes and causes[0].startswith(_NOT_BUILT) else FovealError
+            raise kind(f"GStreamer failed: {cause.rstrip('.')}.")
 
     def _read(self, size: int) -> Array | None:
         content = np.empty(size, np.uint8)
@@ -118,7 +120,7 @@ class PipelineSource(Source):
         try:
             elements = shlex.split(_FINAL_APPSINK.sub("", text))
         except ValueError:
-            raise FovealError(f"The pipeline {address.shown} has a quote that is not closed.") from None
+            raise SetupError(f"The pipeline {address.shown} has a quote that is not closed.") from None
         self._pipeline = Pipeline(elements, options.timeout if self.live else None, address.scrub)
 
     def _read(self) -> Generator[Capture, None, None]:

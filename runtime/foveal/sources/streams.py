@@ -10,7 +10,7 @@ import av
 from foveal.errors import FovealError
 from foveal.sources.address import Address
 from foveal.sources.backlog import Backlog
-from foveal.sources.base import Capture, LoginError, SourceOptions
+from foveal.sources.base import Capture, LoginError, SetupError, SourceOptions
 from foveal.sources.decoding import DecodedSource
 
 # By default FFmpeg studies a stream for seconds before it gives the first frame.
@@ -50,9 +50,10 @@ class StreamSource(DecodedSource):
             # An RTSP server's silence comes back as invalid data.
             timed_out = time.monotonic() - started >= options.timeout
             raise self._explained(TimeoutError() if timed_out else error) from None
-        if address.scheme.startswith("http") and self._stream.frames > 1:
+        has_an_end = self._stream.frames > 1 or (self._container.duration or 0) > av.time_base
+        if address.scheme.startswith("http") and has_an_end:
             self._container.close()
-            raise FovealError(f"{address.shown} is a recording, not a camera. Download it and name the file.")
+            raise SetupError(f"{address.shown} is a recording, not a camera. Download it and name the file.")
         self._codec.thread_type = "SLICE"  # Frame threads would each hold a frame back.
         self._backlog = Backlog(options.timeout)
         self._failure: Exception | None = None
