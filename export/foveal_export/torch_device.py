@@ -34,6 +34,7 @@ class TorchDeviceNetwork(DeviceNetwork):
         images = torch.zeros(1, 3, spec.input.height, spec.input.width, dtype=dtype, device=self._device)
         with torch.inference_mode():
             examples = (images, *self._module(images))
+        torch.cuda.synchronize(self._device)  # Other streams will read the weights.
         self.tensors = {
             name: Tensor(tuple(example.shape[1:]), np.dtype(np.float16 if half else np.float32))
             for name, example in zip((spec.input_name, *spec.output_names), examples, strict=True)
@@ -44,8 +45,9 @@ class TorchDeviceNetwork(DeviceNetwork):
         with (
             torch.inference_mode(),
             torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-            torch.cuda.stream(torch.cuda.ExternalStream(stream, self._device)),  # type: ignore[no-untyped-call]
+            # The pool first: on a capturing stream it looks for a capture of torch's own.
             torch.cuda.use_mem_pool(self._pool, self._device),
+            torch.cuda.stream(torch.cuda.ExternalStream(stream, self._device)),  # type: ignore[no-untyped-call]
         ):
             for output, computed in zip(outputs, self._module(images), strict=True):
                 output.copy_(computed)

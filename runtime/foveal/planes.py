@@ -3,12 +3,16 @@
 import ctypes
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foveal.arrays import Array
 from foveal.errors import FovealError
+
+if TYPE_CHECKING:
+    from foveal.gpu.driver import Device
 
 LEGACY_STREAM = 1  # CUDA's, DLPack's and the array interface's number for the default stream.
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device and managed memory.
@@ -64,9 +68,11 @@ def as_plane(pixels: Any) -> Plane:
         return pixels
     # DLPack comes first: torch's array interface does not say which stream is writing the tensor.
     if hasattr(pixels, "__dlpack_device__"):
-        if pixels.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES:
-            return _from_dlpack(pixels)
-        return as_plane(np.from_dlpack(pixels))
+        on_gpu = pixels.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+        try:
+            return _from_dlpack(pixels) if on_gpu else as_plane(np.from_dlpack(pixels))
+        except BufferError as error:
+            raise FovealError(f"The frame's library will not share it: {error}") from error
     if hasattr(pixels, "__cuda_array_interface__"):
         return _from_array_interface(pixels)
     if pixels is None:
@@ -86,8 +92,17 @@ def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@cache
+def _device(index: int) -> "Device":
+    from foveal.gpu.driver import Device
+
+    return Device(index)
+
+
 def _from_dlpack(pixels: Any) -> DevicePlane:
-    capsule = pixels.__dlpack__(stream=LEGACY_STREAM)
+    # Exporters refuse an array that is not on the current device.
+    with _device(pixels.__dlpack_device__()[1]):
+        capsule = pixels.__dlpack__(stream=LEGACY_STREAM)
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     is_bytes = (tensor.code, tensor.bits, tensor.lanes) == _DLPACK_UINT8
     _require_bytes(is_bytes, getattr(pixels, "dtype", "another type"))

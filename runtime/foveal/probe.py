@@ -145,10 +145,12 @@ def check_probe(network: HostNetwork, metadata: Mapping[str, str], precision: Pr
     for batch in sorted({1, network.max_batch}):
         found = measure(network, metadata[PROBE_KEY], batch)
         if not all(error <= limit for error, limit in zip(found, allowed, strict=True)):
-            remedy = "" if precision == "fp32" else "--precision fp32, or "
+            remedy = "" if precision == "fp32" else "`foveal build --precision fp32`, or "
             raise FovealError(
                 f"The engine disagrees with its ONNX file, so it was not written. Boxes are off by "
                 f"{found.boxes:.1%} of their size; in log-odds, scores are off by {found.scores:.2f} and "
                 f"drift by {found.drift:.2f}. {precision.upper()} allows {allowed.boxes:.1%}, "
-                f"{allowed.scores} and {allowed.drift}. Try {remedy}another TensorRT version."
+                f"{allowed.scores} and {allowed.drift}. Try {remedy}another TensorRT version. "
+                "An engine from the trtexec line of `foveal build --onnx-only` skips this check; "
+                "judge it with `foveal eval`."
             )

@@ -92,6 +92,26 @@ def test_pointer_outside_the_gpu_is_refused(detect):
     assert detect(numbered_frame(2)).boxes.tolist() == box_of(2)
 
 
+@emulated_only
+def test_frame_of_another_context_is_refused(detect, monkeypatch):
+    monkeypatch.setenv("EMULATE_OTHER_CONTEXT", "1")
+    with pytest.raises(FovealError, match="autoprimaryctx"):
+        detect(DeviceArray(numbered_frame(1)))
+
+
+def test_crowded_frame_after_running_out_of_memory(monkeypatch):
+    def out_of_memory(device, size):
+        raise FovealError("out of memory")
+
+    spec = head_spec(classes=2000)
+    with Detector(DeviceReplay(spec, head_outputs(spec, scores=1)), multi_label=True) as detect:
+        with monkeypatch.context() as patch:
+            patch.setattr("foveal.gpu.workspace.DeviceMemory", out_of_memory)
+            with pytest.raises(FovealError, match="out of memory"):
+                detect(FRAME)
+        assert len(detect(FRAME)) == 100
+
+
 def test_thresholds_and_batch_change_between_calls(heads):
     expected, counts = Detector(HostReplay(*heads)), set()
     with Detector(DeviceReplay(*heads)) as detect:

@@ -62,7 +62,7 @@ def test_tensorrt(model, photographs, precision, tmp_path, caplog):
 @pytest.mark.skipif(not has_cuda_provider(), reason="needs onnxruntime-gpu")
 def test_onnx_runtime(model, photographs):
     with Detector(model, backend="onnxruntime-gpu") as detector:
-        assert_agrees(detector, model, photographs, half=True)  # It multiplies in TF32.
+        assert_agrees(detector, model, photographs, half=False)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

@@ -10,6 +10,7 @@ from foveal import Detector, FovealError
 from foveal.build.half import is_half
 from foveal.build.library import load_library
 from foveal.cli import main
+from foveal.networks.tensorrt import TensorRTNetwork
 from foveal.onnx_files import save_model
 from support.blobs import blob_detector, blob_frame
 from support.tensorrt_stand_in import StandIn
@@ -69,6 +70,14 @@ def test_dla_has_one_batch_size_and_smaller_batches_are_padded(tensorrt, blob_mo
     assert "GPU_FALLBACK" in built.flags
     assert Detector(engine)(FRAME).boxes.tolist() == BOX
     assert {context.batch for context in tensorrt.contexts} == {4}
+    assert tensorrt.last_runtime.DLA_core == 1
+    assert not TensorRTNetwork(engine).capturable
+
+
+def test_library_that_does_not_start(tensorrt, blob_model, engine, monkeypatch, capsys):
+    monkeypatch.setattr("tensorrt.Builder", tensorrt.real.Builder)  # Its library gives it nothing.
+    assert build(blob_model, engine) == 1
+    assert "does not start. Install the platform extra" in capsys.readouterr().err
 
 
 def test_timings_are_reused_unless_refused(tensorrt, blob_model, engine, tmp_path):
@@ -112,7 +121,7 @@ def test_engine_from_bare_trtexec_finds_its_spec(tensorrt, blob_model, engine):
             "was built by TensorRT 10.1.0, and this machine has TensorRT 1",
         ),
         (
-            lambda plan: plan(gpu="Orin", name="foveal[fp16|Orin]"),
+            lambda plan: plan(gpu="Orin", name="foveal[fp16||Orin]"),
             "built for Orin, and this GPU is Emulated GPU",
         ),
         (lambda plan: plan(gpu="Orin"), "does not load on this GPU.*deserialization failed"),

@@ -79,6 +79,13 @@ def test_placement(frame, target, rectangle):
     assert placement.to_frame(everything)[0] == pytest.approx([0, 0, *frame])
 
 
+def test_host_tensors():
+    torch = pytest.importorskip("torch")
+    assert Frame(torch.zeros(3, 4, 5, dtype=torch.uint8).permute(1, 2, 0)).width == 5
+    with pytest.raises(FovealError, match="will not share"):
+        Frame(torch.zeros(4, 5, 3, requires_grad=True))
+
+
 def test_fit_orders_pads_and_normalises():
     target = plain_input(4, 4, pad=(1, 2, 3), mean=(10, 20, 30), scale=(1, 2, 3))
     tensor, _ = fit(Frame(np.full((4, 8, 3), (50, 60, 70), np.uint8)), target)

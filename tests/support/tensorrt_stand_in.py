@@ -132,7 +132,10 @@ class StandIn:
                 return None
             return self.engine(content, batches)
 
-        return checked(self.real.Runtime, deserialize_cuda_engine=deserialize_cuda_engine)
+        self.last_runtime = checked(
+            self.real.Runtime, num_DLA_cores=2, DLA_core=-1, deserialize_cuda_engine=deserialize_cuda_engine
+        )
+        return self.last_runtime
 
     def engine(self, content, batches):
         real, (spec, tensors) = self.real, describe(open_session(content), content)

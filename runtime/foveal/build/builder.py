@@ -1,11 +1,12 @@
 """Builds a plan through TensorRT's Python API."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 from foveal.build import rtx
 from foveal.build.library import Library
-from foveal.build.plans import origin_note
+from foveal.build.plans import Origin
 from foveal.build.progress import build_monitor
 from foveal.build.recipe import Recipe
 from foveal.errors import FovealError
@@ -15,8 +16,7 @@ from foveal.files import write_whole
 def build_plan(library: Library, recipe: Recipe, gpu_name: str | None, timing_cache: Path) -> bytes:
     """Builds for the current GPU, which `gpu_name` names. Only TensorRT-RTX builds without one."""
     trt = library.trt
-    library.take_errors()
-    builder = trt.Builder(library.logger)
+    builder = library.create(trt.Builder)
     strongly_typed = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = builder.create_network(strongly_typed if recipe.target.strongly_typed else 0)
     parser = trt.OnnxParser(network, library.logger)
@@ -24,7 +24,7 @@ def build_plan(library: Library, recipe: Recipe, gpu_name: str | None, timing_ca
     if not parser.parse(content):
         reasons = " ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
         raise FovealError(f"{recipe.target} cannot read this model: {reasons}")
-    network.name = origin_note(recipe.precision, gpu_name)
+    network.name = Origin(recipe.precision, gpu_name or "any RTX card", recipe.dla).note()
 
     config = _configure(trt, builder, recipe)
     timings = None
@@ -49,7 +49,9 @@ def _configure(trt: Any, builder: Any, recipe: Recipe) -> Any:
     if not recipe.allow_tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     if recipe.workspace_mib:
-        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, recipe.workspace_mib << 20)
+        config.set_memory_pool_limit(
+            trt.MemoryPoolType.WORKSPACE, min(recipe.workspace_mib << 20, sys.maxsize)
+        )
     if recipe.batches:
         profile = builder.create_optimization_profile()
         profile.set_shape(recipe.spec.input_name, *recipe.input_shapes())

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import deque
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -13,6 +12,7 @@ from foveal.errors import FovealError
 
 log = logging.getLogger("foveal")
 
+QUOTED_ERRORS = 8  # The first ones: the cause comes before its consequences.
 INSTALL_HINT = (
     "Install Foveal with the cuda12, cuda13 or rtx extra. On a Jetson, TensorRT comes with JetPack: "
     "make the virtual environment with --system-site-packages."
@@ -25,12 +25,23 @@ class Library(NamedTuple):
     trt: Any
     target: Target
     logger: Any
-    errors: deque[str]
+    errors: list[str]
 
     def take_errors(self) -> str:
-        text = " ".join(self.errors)
+        text = " ".join(self.errors[:QUOTED_ERRORS])
         self.errors.clear()
         return text or "nothing"
+
+    def create(self, kind: Any) -> Any:
+        """A `Builder` or a `Runtime`."""
+        self.errors.clear()
+        try:
+            return kind(self.logger)
+        except TypeError as error:  # The bindings' way of saying that the library gave them nothing.
+            raise FovealError(
+                f"{self.target} does not start. Install the platform extra for the CUDA version that "
+                f"nvidia-smi shows, or a newer driver. It said: {self.take_errors()}"
+            ) from error
 
 
 def installed_module() -> str | None:
@@ -47,7 +58,7 @@ def load_library() -> Library:
     except (ImportError, OSError) as error:
         raise FovealError(f"{name} is installed but does not load: {error}. {INSTALL_HINT}") from error
     version = tuple(map(int, re.findall(r"\d+", trt.__version__)[:3]))
-    errors: deque[str] = deque(maxlen=8)
+    errors: list[str] = []
 
     class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
         def log(self, severity: Any, message: str) -> None:

@@ -9,7 +9,7 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.build.targets import Precision, Target
+from foveal.build.targets import Target
 from foveal.errors import FovealError
 from foveal.spec import ModelSpec
 from foveal.spec_files import find_spec
@@ -27,15 +27,21 @@ class Header(NamedTuple):
         return f"{'TensorRT-RTX' if self.rtx else 'TensorRT'} {'.'.join(map(str, self.version))}"
 
 
-def origin_note(precision: Precision, gpu_name: str | None) -> str:
-    """The network's name, which TensorRT keeps in the plan."""
-    return f"foveal[{precision}|{gpu_name or 'any RTX card'}]"
+class Origin(NamedTuple):
+    """How Foveal built a plan through the Python API. `dla` is the core to run on."""
+
+    precision: str
+    gpu_name: str
+    dla: int | None
+
+    def note(self) -> str:
+        """The network's name, which TensorRT keeps in the plan."""
+        return f"foveal[{self.precision}|{'' if self.dla is None else self.dla}|{self.gpu_name}]"
 
 
-def origin(plan: bytes) -> tuple[str, str] | None:
-    """The precision and the GPU, if Foveal built the plan through the Python API."""
-    note = re.search(rb"foveal\[(\w{4})\|([ -\\^-~]{1,100})\]", plan)
-    return (note[1].decode(), note[2].decode()) if note else None
+def origin(plan: bytes) -> Origin | None:
+    note = re.search(rb"foveal\[(\w{4})\|(\d?)\|([ -~]{1,100}?)\]", plan)
+    return Origin(note[1].decode(), note[3].decode(), int(note[2]) if note[2] else None) if note else None
 
 
 def is_plan(start: bytes) -> bool:
@@ -65,8 +71,8 @@ def explain_refusal(path: Path, plan: bytes, here: Target, gpu_name: str, said: 
     header, built = _header(plan), origin(plan)
     if (header.version, header.rtx) != (here.version, here.rtx):
         cause = f"was built by {header}, and this machine has {here}"
-    elif built and built[1] != gpu_name:
-        cause = f"was built for {built[1]}, and this GPU is {gpu_name}"
+    elif built and built.gpu_name != gpu_name:
+        cause = f"was built for {built.gpu_name}, and this GPU is {gpu_name}"
     else:
         cause = f"does not load on this GPU, {gpu_name}"
     return FovealError(f"{path} {cause}. TensorRT said: {said}\n{_rebuild(path)}")
@@ -78,5 +84,5 @@ def describe_engine(path: Path) -> tuple[ModelSpec, dict[str, str]]:
     check_whole(path, plan)
     input_name = re.search(rb"images_[0-9a-f]{16}", plan)
     spec = find_spec(path, input_name[0].decode() if input_name else "")
-    precision, gpu_name = origin(plan) or ("not recorded",) * 2
+    precision, gpu_name, _ = origin(plan) or ("not recorded",) * 3
     return spec, {"precision": precision, "built by": str(_header(plan)), "built for": gpu_name}

@@ -4,11 +4,11 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections import deque
 from pathlib import Path
 
 from tqdm import tqdm
 
+from foveal.build.library import QUOTED_ERRORS
 from foveal.build.recipe import Recipe
 from foveal.build.targets import Target
 from foveal.errors import FovealError
@@ -59,7 +59,7 @@ def build_plan(program: str, recipe: Recipe, gpu: int, timing_cache: Path) -> by
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
         ) as process:
             lines = tqdm(process.stdout, desc="trtexec", unit=" log lines", disable=None, leave=False)
-            errors = deque((line.strip() for line in lines if "[E]" in line), maxlen=8)
+            errors = [line.strip() for line in lines if "[E]" in line][:QUOTED_ERRORS]
         if process.returncode or not engine.exists():
             raise FovealError(f"trtexec failed with status {process.returncode}. {' '.join(errors)}")
         return engine.read_bytes()

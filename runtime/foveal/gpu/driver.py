@@ -63,6 +63,15 @@ class Device:
     def __exit__(self, *_: object) -> None:
         cuda.cuCtxPopCurrent()
 
+    def owns(self, address: int) -> bool:
+        """Whether memory is this context's, or this GPU's in a pool that has no context."""
+        status, context = cuda.cuPointerGetAttribute(
+            cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT, address
+        )
+        if status or not int(context):
+            return gpu_holding(address) == self.index
+        return int(context) == int(self._context)
+
     def memory_in_use(self) -> int:
         """Bytes, by every process."""
         _, free, total = cuda.cuMemGetInfo()

@@ -1,6 +1,7 @@
 """Plain, waiting copies between host and device, for work off the per-frame path."""
 
 import math
+import threading
 from collections.abc import Mapping
 from functools import cache
 
@@ -12,6 +13,8 @@ from foveal.frames import Frame
 from foveal.gpu.driver import Device, DeviceMemory, Stream, gpu_holding
 from foveal.networks import DeviceNetwork, HostNetwork
 from foveal.planes import DevicePlane, Plane
+
+_download_lock = threading.Lock()  # A stream follows one producer at a time.
 
 
 def to_device(device: Device, stream: Stream, values: Array) -> DeviceMemory:
@@ -64,7 +67,7 @@ def _host_plane(plane: Plane) -> Array:
     before = -sum(reach for reach in reaches if reach < 0)
     span = np.empty(sum(map(abs, reaches)) + 1, np.uint8)
     device, stream = _download_stream(gpu)
-    with device:
+    with _download_lock, device:
         stream.follow(plane.stream)
         fill_from_device(span, stream, plane.address - before)
     return np.ndarray(plane.shape, np.uint8, span, before, plane.strides)

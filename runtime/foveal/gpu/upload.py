@@ -8,7 +8,7 @@ import numpy as np
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.frames import Frame, PixelFormat
-from foveal.gpu.driver import Device, DeviceMemory, PinnedMemory, Stream, gpu_holding
+from foveal.gpu.driver import Device, DeviceMemory, PinnedMemory, Stream
 from foveal.gpu.sampling import Sampling, sampling
 from foveal.planes import DevicePlane
 from foveal.spec import Input
@@ -54,8 +54,11 @@ class Uploader:
         return staged
 
     def _await(self, plane: DevicePlane, stream: Stream) -> _Location:
-        if gpu_holding(plane.address) != self._device.index:
-            raise FovealError(f"The frame is not in the memory of GPU {self._device.index}. Move it there.")
+        if not self._device.owns(plane.address):  # Another context's streams cannot be waited for.
+            raise FovealError(
+                f"The frame is not in the memory of GPU {self._device.index}'s primary context. Move it "
+                "there; with PyCUDA, import pycuda.autoprimaryctx instead of pycuda.autoinit."
+            )
         stream.follow(plane.stream)
         return plane.address, plane.shape, plane.strides
 

@@ -71,9 +71,13 @@ class Workspace:
         return memory.array.view(dtype).reshape(self._batch, *shape)
 
     def reserve_keys(self, count: int) -> None:
-        self.key_capacity = min(count, self._most_keys)
-        self._keys = DeviceMemory(self._device, self._batch * self.key_capacity * _KEY_BYTES)
-        self._settings.keys, self._settings.key_capacity = self._keys.address, self.key_capacity
+        count = min(count, self._most_keys)
+        self._keys = DeviceMemory(self._device, self._batch * count * _KEY_BYTES)
+        self._settings.keys, self._settings.key_capacity = self._keys.address, count
+
+    @property
+    def key_capacity(self) -> int:
+        return int(self._settings.key_capacity)
 
     def describe(self, staged: Sequence[Staged], thresholds: Thresholds) -> None:
         """Fill in the host's copy of the control block."""

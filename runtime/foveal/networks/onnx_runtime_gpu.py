@@ -1,6 +1,8 @@
 """ONNX Runtime's CUDA provider as the network, for machines without TensorRT."""
 
+import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 
 import onnxruntime
 
@@ -22,10 +24,14 @@ class OnnxGpuNetwork(DeviceNetwork):
             )
         self.gpu = gpu
         device = Device(gpu)
-        onnxruntime.preload_dlls()
-        with device:
+        with device, redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
+            onnxruntime.preload_dlls()
             self._stream = Stream(device)  # The provider is tied to one stream for good.
-            settings = {"device_id": str(gpu), "user_compute_stream": str(self._stream.number)}
+            settings = {
+                "device_id": str(gpu),
+                "user_compute_stream": str(self._stream.number),
+                "use_tf32": "0",
+            }
             self._session = open_session(model, [(CUDA_PROVIDER, settings)])
         if CUDA_PROVIDER not in self._session.get_providers():
             raise FovealError(

@@ -24,23 +24,27 @@ class TensorRTNetwork(DeviceNetwork):
     def __init__(self, path: Path, gpu: int = 0, *, plan: bytes = b"", spec: ModelSpec | None = None) -> None:
         plan = plan or path.read_bytes()
         self._library = library = load_library()
-        self.gpu, self.capturable = gpu, True
+        built = origin(plan)
+        dla = built.dla if built else None
+        self.gpu, self.capturable = gpu, dla is None
         self._device = device = Device(gpu)
         self._contexts: dict[int, Any] = {}
+        self._rtx: rtx.Contexts | None = None
         with device:
-            library.take_errors()
-            self._runtime = runtime = library.trt.Runtime(library.logger)
+            self._runtime = runtime = library.create(library.trt.Runtime)
+            if dla is not None and dla < runtime.num_DLA_cores:
+                runtime.DLA_core = dla
             self._engine = engine = runtime.deserialize_cuda_engine(plan)
             if engine is None:
                 raise explain_refusal(path, plan, library.target, device.name, library.take_errors())
             self._read_tensors(path, spec)
             self._scratch = DeviceMemory(device, engine.device_memory_size_v2)
             if library.target.rtx:
-                self._settings = rtx.context_settings(library.trt, engine)
-            else:
-                self._settings = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
-        built = origin(plan)
-        self.description = f"{library.target}{f' {built[0].upper()}' if built else ''} on {device.name}"
+                self._rtx = rtx.Contexts(library.trt, engine, plan, device.name)
+        precision = f" {built.precision.upper()}" if built else ""
+        self.description = (
+            f"{library.target}{precision} on {device.name}{'' if dla is None else f' DLA {dla}'}"
+        )
 
     def _read_tensors(self, path: Path, spec: ModelSpec | None) -> None:
         trt, engine = self._library.trt, self._engine
@@ -72,13 +76,14 @@ class TensorRTNetwork(DeviceNetwork):
         context = self._contexts[batch]
         bound = all(context.set_tensor_address(name, address) for name, address in addresses.items())
         self._require(bound and context.execute_async_v3(stream))
-        if first_run and self._library.target.rtx:
-            self.capturable = rtx.can_capture(context, stream)
+        if first_run and self._rtx:
+            self.capturable = self._rtx.after_first_run(context, stream)
 
     def _new_context(self, batch: int) -> Any:
         """A graph freezes its context's shapes, so each batch size has its own, in shared scratch memory."""
         engine, name = self._engine, self.spec.input_name
-        context = engine.create_execution_context(self._settings)
+        own_memory = self._library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        context = engine.create_execution_context(self._rtx.settings if self._rtx else own_memory)
         self._require(
             context is not None and context.set_input_shape(name, (batch, *self.tensors[name].shape))
         )
@@ -92,5 +97,5 @@ class TensorRTNetwork(DeviceNetwork):
     def close(self) -> None:
         with self._device:
             self._contexts.clear()
-            self._settings = self._engine = None
+            self._rtx = self._engine = None
             self._scratch.close()

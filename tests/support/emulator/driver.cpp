@@ -131,12 +131,15 @@ int cuMemGetInfo(size_t* available, size_t* total) {
     return OK;
 }
 
-int cuPointerGetAttribute(int* ordinal, int attribute, char* address) {
+int cuPointerGetAttribute(void* answer, int attribute, char* address) {
     const std::lock_guard<std::recursive_mutex> guard(lock);
     auto block = allocations.upper_bound(address);
-    if (attribute != 9 || block == allocations.begin()) return INVALID_VALUE;
+    if (block == allocations.begin()) return INVALID_VALUE;
     --block;
-    return address < block->first + block->second ? *ordinal = 0, OK : INVALID_VALUE;
+    if (address >= block->first + block->second) return INVALID_VALUE;
+    if (attribute == 9) return *static_cast<int*>(answer) = 0, OK;
+    void* const context = std::getenv("EMULATE_OTHER_CONTEXT") ? static_cast<void*>(&streams) : &lock;
+    return attribute == 1 ? *static_cast<void**>(answer) = context, OK : INVALID_VALUE;
 }
 
 int cuMemcpyHtoDAsync(void* to, void* from, size_t size, Stream* s) { IN_CONTEXT; return copy(to, from, size, s); }
