@@ -1,16 +1,20 @@
 """`foveal export` and `foveal inspect`: their options and their messages."""
 
+import math
 import re
 
+import cv2
 import onnx
 import pytest
 
 from foveal.build.half import is_half
 from foveal.cli import main
 from foveal.onnx_files import load_model
+from foveal_calibration import CalibrationOptions, calibrate
 from foveal_export import open_checkpoint
 from foveal_export.options import Options
 from support.rtx import build_with_rtx
+from support.seeding import busy_frame
 from support.sources import seeded_yolov4
 
 NAMES = {0: "cat", 1: "hot dog", 2: "猫", 3: "a,b"}
@@ -153,3 +157,13 @@ def test_inspect_agrees_on_a_checkpoint_its_onnx_file_and_its_engine(config, tmp
     assert [facts["precision"].upper() for facts in (source, half, engine)] == ["FP32", "FP16", "FP16"]
     assert (engine["kind"], engine["batch"]) == ("TensorRT engine", "1 to 4")
     assert main(["inspect", str(tmp_path / "m.onnx"), "--size", "64"]) == 1
+
+
+def test_inspect_gives_the_share_of_int8(family_named, tmp_path, inspect):
+    for seed in range(32):
+        cv2.imwrite(str(tmp_path / f"{seed}.png"), busy_frame(128, 96, seed))
+    path, options = family_named("yolov4").onnx, CalibrationOptions(max_loss=math.inf, min_int8_share=0)
+    record = calibrate(path, tmp_path, tmp_path / "int8.onnx", options)
+    facts = inspect(tmp_path / "int8.onnx")
+    assert facts["precision"] == f"INT8 for {record.int8_share:.0%} of the work, else FP32"
+    assert facts["cost"] == inspect(path)["cost"]

@@ -139,7 +139,7 @@ def test_yolov2s_classic_selection(shared, tmp_path):
 @pytest.mark.parametrize(
     ("name", "boxes"),
     [
-        ("yolov1-tiny", 98),
+        pytest.param("yolov1-tiny", 98, marks=pytest.mark.slow),
         ("yolov2-tiny", 845),
         ("yolov3-tiny", 2535),
         pytest.param("yolov1", 147, marks=pytest.mark.slow),

@@ -66,10 +66,10 @@ def test_every_level_of_the_seeded_retinanets_gives_matching_detections(family_n
     network = OnnxCpuNetwork(path)
     image, _ = fit(Frame(source.frame), network.spec.input)
     candidates = find_candidates(
-        network(image[None]), network.spec, np.arange(4), Thresholds(0.25, 1, True, False, 0)
+        network(image[None]), network.spec, np.arange(4), Thresholds(0.05, 1, True, False, 0)
     )
-    found = Detector(network, max_detections=5000)(source.frame)
-    expected = source.detect(source.frame, 0.25, limit=5000)
+    found = Detector(network, confidence=0.05, max_detections=5000)(source.frame)
+    expected = source.detect(source.frame, 0.05, limit=5000)
     for level in range(5):
         of_level = found[np.isin(found.scores, sigmoid(candidates.ranks[candidates.levels == level]))]
         assert count_matches(of_level, expected) >= 0.99 * len(of_level) > 0

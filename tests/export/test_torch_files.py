@@ -163,6 +163,14 @@ def test_code_inside_a_model_does_not_run_either(tmp_path):
     assert not (tmp_path / "marker").exists()
 
 
+def test_only_layers_are_rebuilt_and_not_the_rest_of_a_library(tmp_path, refused):
+    model = seeded_ultralytics("yolov8n")
+    with ultralytics() as library:
+        model.model[0].act = library.nn.tasks.Ensemble()
+    torch.save({"model": model}, tmp_path / "m.pt")
+    assert "ultralytics.nn.tasks.Ensemble, which is not a layer" in refused(tmp_path / "m.pt")
+
+
 def test_a_fork_is_refused_by_its_layers_name_until_its_code_is_given(tmp_path, refused):
     seeded_yolov5(tmp_path / "fork.pt", gated=True)
     assert "models.common.Gate" in refused(tmp_path / "fork.pt")

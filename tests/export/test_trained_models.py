@@ -32,7 +32,11 @@ TRAINED = {
 
 @pytest.fixture(params=TRAINED)
 def matched_share(request, exported, shared):
-    """The share of boxes that pair up with the library's, over some frames. One near-tie can change a few."""
+    """The share of boxes that pair up with the library's, over frames until there are 1,000.
+
+    A few differ: where two scores tie, and where an IoU is near the threshold, because Ultralytics
+    adds an offset for each class to its boxes, which rounds them.
+    """
     name, size, options = TRAINED[request.param]
     if name.startswith("yolo"):
         reference = ultralytics_detector(shared / "models" / name, size, one_to_one=bool(options))
@@ -43,11 +47,12 @@ def matched_share(request, exported, shared):
     )
 
     def measure(frames):
-        pairs = [(detect(frame), reference(frame, 0.05)) for frame in frames]
-        matched, total = (
-            sum(count_matches(*pair) for pair in pairs),
-            sum(max(map(len, pair)) for pair in pairs),
-        )
+        matched = total = 0
+        for frame in frames:
+            found, expected = detect(frame), reference(frame, 0.05)
+            matched, total = matched + count_matches(found, expected), total + max(len(found), len(expected))
+            if total >= 1000:
+                break
         print(f"{request.param}: {matched} of {total}")
         assert total >= 20
         return matched / total
@@ -61,9 +66,9 @@ def test_detections_equal_the_librarys(matched_share, shared):
 
 @pytest.mark.slow
 def test_detections_equal_the_librarys_on_each_shape_of_frame(matched_share, shared):
-    photographs = [cv2.imread(str(path)) for path in sorted((shared / "coco" / "val").iterdir())[:12]]
+    photographs = sorted((shared / "coco" / "val").iterdir())
     for size in FRAME_SIZES.values():
-        assert matched_share(cv2.resize(photograph, size) for photograph in photographs) >= 0.99
+        assert matched_share(cv2.resize(cv2.imread(str(path)), size) for path in photographs) >= 0.99
 
 
 def test_retinanet_for_a_camera_equals_torchvision_with_its_own_padding(shared, tmp_path):

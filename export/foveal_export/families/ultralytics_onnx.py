@@ -38,8 +38,10 @@ def open_ultralytics_onnx(
         return None
     decoded = joins[0].output[0]
     # Before the strides multiply them, boxes start with a centre, (a + b) / 2, or with a corner, a - b.
-    unscaled = producers[producers[joins[0].input[0]].input[0]]
-    has_corners = made_by(unscaled.input[0]) == "Sub"
+    factors = [producers.get(name) for name in producers[joins[0].input[0]].input]
+    has_corners = any(
+        node and node.op_type == "Concat" and made_by(node.input[0]) == "Sub" for node in factors
+    )
     operators = {node.op_type for node in model.graph.node}
     one_to_one = "TopK" in operators and "NonMaxSuppression" not in operators
 

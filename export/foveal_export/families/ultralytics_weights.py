@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from foveal.errors import FovealError
+from foveal_export.options import assume
 from foveal_export.torch_checkpoint import load_weights
 from foveal_export.torch_files.ultralytics_import import import_ultralytics
 
@@ -38,6 +39,9 @@ def build_model(weights: Mapping[str, torch.Tensor]) -> Any:
                 model.end2end = "cv3" not in branches
                 model.fuse(verbose=False)
             load_weights(model.model, weights, "the Ultralytics model that they resemble")
+            assume(
+                f"the layers and activations of Ultralytics' {config['yaml_file']}", "saving the whole model"
+            )
             return model
     raise FovealError(
         "These weights fit none of Ultralytics' own architectures. Export the .pt file that training wrote, "
@@ -53,7 +57,7 @@ def _configs(tasks: Any, layers: int, classes: int) -> Iterator[dict[str, Any]]:
             "v10Detect",
         ):
             for scale in config.get("scales", [""]):
-                yield {**config, "scale": scale, "nc": classes}
+                yield {**config, "scale": scale, "nc": classes, "yaml_file": path.name}
 
 
 def _fits(built: Mapping[str, torch.Tensor], weights: Mapping[str, torch.Tensor], *, is_fused: bool) -> bool:

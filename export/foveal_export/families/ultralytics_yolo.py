@@ -38,12 +38,13 @@ def from_module(saved: Any, options: Options) -> TorchCheckpoint:
     if package.startswith("ultralytics.") and kind not in _DETECTION_MODELS:
         raise _another_task(kind)
     tasks = import_ultralytics()
-    renamed = {
+    classes = {
+        "ultralytics.nn.tasks.DetectionModel": tasks.DetectionModel,
         "ultralytics.nn.tasks.YOLOv10DetectionModel": tasks.DetectionModel,
         "ultralytics.nn.modules.block.Silence": nn.Identity,
     }
     arguments = attributes(attributes(saved).get("args"))
-    return _open(working_copy(saved, renamed), arguments.get("imgsz"), options)
+    return _open(working_copy(saved, classes, "ultralytics.nn.modules"), arguments.get("imgsz"), options)
 
 
 def from_weights(weights: Mapping[str, Tensor], options: Options) -> TorchCheckpoint:

@@ -96,6 +96,8 @@ class Graph:
             for name in types
             if name in self.constants and self.constants[name].size <= _LARGEST_SHAPE_OPERAND
         }
+        if not onnx.defs.has(node.op_type, self.opset):
+            raise FovealError(f"The model uses {node.op_type}, which is not in ONNX opset {self.opset}.")
         schema = onnx.defs.get_schema(node.op_type, self.opset)
         opsets = [helper.make_opsetid("", self.opset)]
         try:

@@ -35,7 +35,7 @@ def lower_opset(graph: Graph) -> None:
                 node.attribute.remove(each)
         try:
             graph.infer(node)
-        except (FovealError, onnx.defs.SchemaError) as error:
+        except FovealError as error:
             raise FovealError(
                 f"The model's {node.op_type} is too new. Export it with opset {OPSET}."
             ) from error

@@ -10,16 +10,21 @@ from torch import nn
 from foveal.errors import FovealError
 from foveal_export.torch_files.reading import StandIn
 
-_LIBRARIES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "ultralytics.nn.")
+_LIBRARIES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.")
 _BOX_CODER = "torchvision.models.detection._utils.BoxCoder"  # The one plain object that a model calls.
 
 
-def working_copy(model: Any, classes: Mapping[str, type] | None = None) -> Any:
+def working_copy(model: Any, classes: Mapping[str, type] | None = None, package: str = "") -> Any:
     """A float32 copy of a module or of its stand-in, on the CPU, for inference.
 
-    `classes` gives the class for names that no installed library has.
+    Its layers may come from torch, from torchvision, from a further `package`, or by name from `classes`.
     """
-    module = _Reviver(classes or {}).revive(model) if isinstance(model, StandIn) else copy.deepcopy(model)
+    libraries = (*_LIBRARIES, f"{package}.") if package else _LIBRARIES
+    module = (
+        _Reviver(classes or {}, libraries).revive(model)
+        if isinstance(model, StandIn)
+        else copy.deepcopy(model)
+    )
     for layer in module.modules():
         if isinstance(layer, nn.Upsample):
             vars(layer).setdefault("recompute_scale_factor", None)  # Not saved before PyTorch 1.11.
@@ -27,7 +32,8 @@ def working_copy(model: Any, classes: Mapping[str, type] | None = None) -> Any:
 
 
 class _Reviver:
-    def __init__(self, classes: Mapping[str, type]) -> None:
+    def __init__(self, classes: Mapping[str, type], libraries: tuple[str, ...]) -> None:
+        self._libraries = libraries
         self._classes = classes
         self._revived: dict[int, Any] = {}
 
@@ -65,10 +71,14 @@ class _Reviver:
             return self._classes[name]
         module, _, attribute = name.rpartition(".")
         try:
-            kind = getattr(import_module(module), attribute, None) if name.startswith(_LIBRARIES) else None
+            kind = (
+                getattr(import_module(module), attribute, None) if name.startswith(self._libraries) else None
+            )
         except ImportError:
             return None
         is_layer = (
-            isinstance(kind, type) and issubclass(kind, nn.Module) and kind.__module__.startswith(_LIBRARIES)
+            isinstance(kind, type)
+            and issubclass(kind, nn.Module)
+            and kind.__module__.startswith(self._libraries)
         )
         return kind if is_layer or name == _BOX_CODER else None
