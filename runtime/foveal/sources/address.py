@@ -16,7 +16,7 @@ _SECRET_FIELD = re.compile(
     r"""("[^"]*"|'[^']*'|[^&\s]+)""",
     re.IGNORECASE,
 )
-_LOGIN_WITHOUT_SCHEME = re.compile(r"^[^\s/]*:(?!//)\S*@")
+_LOGIN_WITHOUT_SCHEME = re.compile(r"^[^\s:]*:\S.*@|(?<!\S)[^\s:]*:\S*@")
 _QUERY_VALUE = re.compile(r"[?&]\w+=(\$\{\w+\})")
 _PROPERTY = re.compile(r"\s[\w-]+=(\$\{\w+\})(?=\s|$)")
 _QUOTED_PROPERTY = re.compile(r"""(?<==)(["'])(\$\{\w+\})\1""")

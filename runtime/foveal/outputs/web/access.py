@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 from aiohttp import web
 
 from foveal.errors import FovealError
+from foveal.sources.address import redact
 
 DEFAULT_PORT = 8080
 MIN_TOKEN_LENGTH = 16
@@ -21,11 +22,11 @@ def parse_address(text: str) -> tuple[str, int]:
     """`PORT`, `HOST` or `HOST:PORT`. With no host, loopback."""
     try:
         parts = urlsplit(f"//:{text}" if text.isdecimal() else f"//{text}")
-        if not parts.path:
+        if not parts.path and "@" not in text:
             return parts.hostname or "127.0.0.1", DEFAULT_PORT if parts.port is None else parts.port
     except ValueError:
         pass
-    raise FovealError(f"{text!r} is not an address for the page, such as 8080 or 0.0.0.0:8080.")
+    raise FovealError(f"{redact(text)!r} is not an address for the page, such as 8080 or 0.0.0.0:8080.")
 
 
 def is_loopback(host: str) -> bool:
