@@ -52,6 +52,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ('[[camera]]\nsource = 0\ntiles = "two"', "tiles must look like 3x2"),
         ("[[camera]]\nsource = 0\ntiles = [100, 100]", "256 at most"),
         ("[[camera]]\nsource = 0\nregion = [100, 100, 50, 50]", "left, top, right, bottom"),
+        ("[[camera]]\nsource = 0\nregion = [0, 0.3, 1920, 1080]", "all in pixels or all in fractions"),
         ("[[camera]]\nsource = 0\nfps = nan", "fps must be"),
         pytest.param("a = " + "[" * 5000, "site.toml", id="deep"),
         pytest.param("#" * (MAX_CONFIG_BYTES + 1), "the limit", id="large"),
@@ -62,3 +63,13 @@ def test_mistakes_are_named(tmp_path, text, cause):
     with pytest.raises(FovealError, match=cause) as raised:
         read_config(path)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_tilde_is_the_home_folder_and_an_empty_name_is_no_output(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    (home / "photos").mkdir(parents=True)
+    (path := tmp_path / "site.toml").write_text(
+        'model = "~/m.onnx"\nsave = ""\n[[camera]]\nsource = "~/photos"'
+    )
+    config = read_config(path)
+    assert (config.model, config.save, config.camera[0].source) == (f"{home}/m.onnx", "", f"{home}/photos")

@@ -44,6 +44,10 @@ class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             (columns * rows <= MAX_TILES, f"tiles must make {MAX_TILES} at most"),
             (0 <= self.overlap <= 0.5, "overlap must be from 0 to 0.5"),
             (0 <= left < right < 1e6 and 0 <= top < bottom < 1e6, "region must be left, top, right, bottom"),
+            (
+                max(right, bottom) <= 1 or not any(0 < edge < 1 for edge in (left, top, right, bottom)),
+                "region must be all in pixels or all in fractions",
+            ),
         ):
             if not holds:
                 raise FovealError(f"{self!r}: {rule}.")
@@ -108,16 +112,17 @@ def read_config(path: StrPath) -> Config:
         raise FovealError(f"{path}: {redact(str(error)).rstrip('.')}.") from None
     folder = Path(path).parent
     changes: dict[str, Any] = {
-        key: os.path.join(folder, value)  # noqa: PTH118 (a final slash marks a folder, and Path drops it)
+        # A final slash marks a folder, and Path drops it.
+        key: os.path.join(folder, os.path.expanduser(value))  # noqa: PTH111, PTH118
         for key in ("model", "json", "save")
-        if (value := getattr(config, key)) not in (None, "-")
+        if (value := getattr(config, key)) not in (None, "", "-")
     }
     cameras = tuple(_beside(folder, camera) for camera in config.camera)
     return msgspec.structs.replace(config, camera=cameras, **changes)
 
 
 def _beside(folder: Path, camera: Camera) -> Camera:
-    path = folder / camera.text
+    path = folder / os.path.expanduser(camera.text)  # noqa: PTH111 (Path's raises for an unknown user)
     if camera.text.isdecimal() or not camera.text or not os.path.lexists(path):
         return camera
     return msgspec.structs.replace(camera, source=str(path))
