@@ -1,5 +1,6 @@
 """The live promises against the clock. They need a quiet machine; `-s` prints the figures."""
 
+import os
 import signal
 import subprocess
 import threading
@@ -11,6 +12,7 @@ import pytest
 
 from foveal import Detector
 from foveal.camera import Camera, CameraLoop
+from foveal.outputs import JsonLines
 from support.blobs import blob_frame
 from support.cameras import H264, Command, HookedNetwork, more_arrive, moving_blob, running, write_clip
 from support.servers import (
@@ -141,3 +143,15 @@ def test_cameras_keep_their_rate_beside_a_dead_and_a_lost_one(detector, tmp_path
         rate = sum(started <= result.capture.arrived < started + 10 for result in results[name]) / 10
         print(f"\n{name}: {rate:.1f} of {plans[name][1]} fps", end="")
         assert rate > 0.95 * plans[name][1]
+
+
+def test_a_stop_waits_once_for_many_blocked_outputs(detector, clip, tmp_path):
+    pipes = [tmp_path / f"{number}.jsonl" for number in range(4)]
+    for pipe in pipes:
+        os.mkfifo(pipe)  # Nothing reads it, so it blocks as a hung disk does.
+    with CameraLoop(detector, [clip], [JsonLines(pipe) for pipe in pipes]) as loop:
+        loop.run()
+        loop.stop()
+        started = time.monotonic()
+    assert time.monotonic() - started < 2
+    assert [output.lost for output in loop.state.outputs] == [40] * 4

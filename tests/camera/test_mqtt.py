@@ -79,7 +79,8 @@ def test_messages_wait_for_a_broker_that_restarts(caplog):
 
 
 @pytest.mark.parametrize(
-    "url", ["broker", "http://broker", "mqtt://", "mqtt://a:hunter2@b:port", "mqtt://b/a/#"]
+    "url",
+    ["broker", "http://broker", "mqtt://", "mqtt://a:hunter2@b:port", "mqtt://b/a/#", "mqtt://127.0..1"],
 )
 def test_a_bad_address_is_refused(url):
     with pytest.raises(FovealError, match="not a broker's address") as raised:

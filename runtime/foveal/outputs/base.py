@@ -26,6 +26,8 @@ class Output(ABC):
     The loop reads a file's next frame only while every output `has_room`, so a file loses nothing.
     """
 
+    takes_results = True
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.lost = 0
@@ -123,16 +125,12 @@ class QueuedOutput(Output, Generic[Item]):
                 return
             self._closing = True
             self._changed.notify()
-        stopped_at = None
         while self._thread.is_alive():
             self._thread.join(POLL)
-            now = time.monotonic()
-            if self._run.stopping:
-                stopped_at = stopped_at or now
-                if self._gives_up(now - (self._busy_since or now), now - stopped_at):
-                    self._lose(len(self._queue), "it is blocked")
-                    return
+            if self._run.waited_since_stop() > PATIENCE and self._is_blocked():
+                self._lose(len(self._queue), "it is blocked")
+                return
 
-    def _gives_up(self, on_one_item: float, since_stop: float) -> bool:
-        """Whether a stopping run should leave this output, given how many seconds it has waited."""
-        return min(on_one_item, since_stop) > PATIENCE
+    def _is_blocked(self) -> bool:
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > PATIENCE

@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from foveal.files import StrPath, check_output
-from foveal.outputs.base import PATIENCE, QueuedOutput
+from foveal.outputs.base import QueuedOutput
 from foveal.outputs.results import Result
 
 STANDARD_OUTPUT = "-"
@@ -42,6 +42,8 @@ class JsonLines(QueuedOutput[bytes]):
             while written < len(item):
                 written += os.write(self._handle, item[written:])
         except BrokenPipeError:
+            if any(output.takes_results for output in self._run.outputs if output is not self):
+                raise  # The others go on.
             self._run.stopping = True  # The reader, such as `head`, has all that it wants.
         except OSError:
             details = os.fstat(self._handle)
@@ -67,5 +69,6 @@ class JsonLines(QueuedOutput[bytes]):
         if self._path and self._handle is not None:
             os.close(self._handle)
 
-    def _gives_up(self, on_one_item: float, since_stop: float) -> bool:
-        return since_stop > PATIENCE  # A slow reader of a pipe makes progress, yet could take minutes.
+    def _is_blocked(self) -> bool:
+        # A slow reader of a pipe makes progress, yet could take minutes.
+        return bool(self._queue) or super()._is_blocked()

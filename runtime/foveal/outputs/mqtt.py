@@ -46,6 +46,7 @@ class Mqtt(Output):
         try:
             parts = urlsplit(address.text)
             host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
+            host.encode("idna")  # A typo such as 10.0..1 would otherwise end the client's thread.
         except (KeyError, ValueError):
             host = ""
         if (
@@ -128,12 +129,9 @@ class Mqtt(Output):
     def close(self) -> None:
         if self._closed:
             return
-        stopped_at = None
         while self._waiting and self._answers_within(PATIENCE if self._run.stopping else _SILENCE):
-            if self._run.stopping:
-                stopped_at = stopped_at or time.monotonic()
-                if time.monotonic() - stopped_at > PATIENCE:
-                    break
+            if self._run.waited_since_stop() > PATIENCE:
+                break
             self._release()
             time.sleep(POLL)
         self._closed = True

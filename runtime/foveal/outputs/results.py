@@ -64,6 +64,14 @@ class RunState:
     outputs: Sequence["Output"] = ()
     stopping: bool = False
     turned: float = field(default_factory=time.monotonic)
+    _wait_began: float | None = field(default=None, repr=False)
+
+    def waited_since_stop(self) -> float:
+        """Seconds since an output first asked after the stop. They share it, so their waits do not add up."""
+        if not self.stopping:
+            return 0.0
+        self._wait_began = self._wait_began or time.monotonic()
+        return time.monotonic() - self._wait_began
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,8 @@ class Watchdog(Output):
     A camera that is down does not starve it: a restart would not bring the camera back.
     """
 
+    takes_results = False
+
     def __init__(self, address: str) -> None:
         super().__init__("systemd")
         self._address = "\0" + address[1:] if address.startswith("@") else address
