@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -78,6 +80,13 @@ def test_what_save_writes(run, clip, tmp_path, monkeypatch, sources, save, made)
         ("--source clip.mp4 --json m.onnx", "also an input"),
         ("--source clip.mp4 --json m.onnx.spec.json", "also an input"),
         ("--source clip.mp4 --json o.mp4 --save o.mp4", "Choose another name"),
+        ("--source clip.mp4 --source photos --save o.mp4 --json o-clip.mp4", "Choose another name"),
+        ("--source clip.mp4 --save rtsp://a:hunter2@cam/out", "not a URL"),
+        ("--source clip.mp4 --save -", "--save takes a file's name"),
+        ("--source clip.mp4 --web a:hunter2@localhost:0", "not an address"),
+        ("--source 'filesrc location=${CLIP} ! decodebin' --save clip.mp4", "also an input"),
+        ("--source other/a --source out/a/in --save out", "holds an input"),
+        ("--config site.toml --source clip.mp4", "Name a file with --json"),
         ("--source photos --json photos/a.png", "Choose another name"),
         ("--source photos --save photos/marked", "overlap"),
         ("--source photos/a.png --save photos", "also an input"),
@@ -100,10 +109,15 @@ def test_a_mistake_gets_one_message_and_changes_no_file(
     shutil.copy(blob_model, "m.onnx")
     shutil.copy(f"{blob_model}.spec.json", "m.onnx.spec.json")
     (tmp_path / "kept.jsonl").write_text("earlier")
+    (tmp_path / "site.toml").write_text('json = "kept.jsonl"\n[[camera]]\nsource = "rtsp://cam/main"')
+    for folder in ("other/a", "out/a/in"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setenv("CLIP", "clip.mp4")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
-    status, printed, log = run(*arguments.split(), model="m.onnx")
+    status, printed, log = run(*shlex.split(arguments), model="m.onnx")
     assert (status, printed) == (1, "")
     assert cause in log.splitlines()[-1]
+    assert "hunter2" not in log
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
@@ -190,3 +204,13 @@ def test_a_closed_pipe_ends_the_run_quietly(blob_model):
         command.process.stdout.close()
         assert command.finish()[0] == 0
         assert "Traceback" not in command.log
+
+
+def test_a_closed_pipe_does_not_cut_a_recording_short(blob_model, clip):
+    arguments = ("--source", clip, "--json", "-", "--save", "o.mp4")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing) as pipe, Command(blob_model, *arguments, stdout=pipe) as command:
+        assert command.finish()[0] == 1
+        assert frame_count(command.folder / "o.mp4") == 40
+        assert "standard output lost 40 results" in command.log

@@ -20,11 +20,13 @@ def open_outputs(config: Config, cameras: Sequence[CameraStatus], inputs: list[S
     sources = [Path(address.text) for camera in config.camera if (address := Address(camera.text)).is_path]
     inputs = [*inputs, *sources, *_files_in_pipelines(config)]
     serves = config.web is not False
+    if config.save == "-" or any("://" in (name or "") for name in (config.json, config.save)):
+        raise FovealError("--save takes a file's name and --json a file's name or -, not a URL.")
     json = config.json or (None if config.save or config.mqtt or config.show or serves else "-")
     if json not in (None, "-"):
         check_output(json, inputs)
-        if is_image(json) or (config.save and Path(json).resolve() == Path(config.save).resolve()):
-            raise FovealError(f"{json} is also a picture or video. Choose another name for the JSON lines.")
+        if is_image(json):
+            raise FovealError(f"{json} is a picture's name. Choose another name for the JSON lines.")
     if config.save:
         yield from _saved(config, config.save, cameras, inputs)
     if json:
@@ -44,7 +46,8 @@ def open_outputs(config: Config, cameras: Sequence[CameraStatus], inputs: list[S
 
 def _files_in_pipelines(config: Config) -> list[str]:
     named = r"""(?:location\s*=\s*|file://)(?:"([^"]+)"|'([^']+)'|([^\s"']+))"""
-    found = ("".join(groups) for camera in config.camera for groups in re.findall(named, camera.text))
+    texts = (Address(camera.text).text for camera in config.camera)
+    found = ("".join(groups).strip('"') for text in texts for groups in re.findall(named, text))
     return [path for path in found if os.path.lexists(path)]
 
 
@@ -65,11 +68,17 @@ def _saved(
             path = target / stem if len(cameras) > 1 else target
         else:
             path = target / f"{stem}{source.suffix if stills else '.mp4'}"
+        if config.json and Path(config.json).resolve() in (path.resolve(), target.resolve()):
+            raise FovealError(f"--save writes {config.json} too. Choose another name for the JSON lines.")
         if not (into_folder and stills and source.is_dir()):
             if into_folder:
                 target.mkdir(exist_ok=True)
             check_output(path, inputs)
-        elif any(Path(other).resolve().is_relative_to(path.resolve()) for other in inputs if is_image(other)):
+        elif any(
+            Path(other).resolve().is_relative_to(path.resolve())
+            for other in inputs
+            if is_image(other) or Path(other).is_dir()
+        ):
             raise FovealError(f"{path} holds an input. Save to a folder apart from the inputs.")
         if is_image(path) and not (stills and source.is_file()):
             raise FovealError(

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveal.cli.options import add_detector_options, detector_options, positive_integer
@@ -102,6 +103,7 @@ def _settings(arguments: argparse.Namespace) -> "Config":
     config = read_config(arguments.config) if arguments.config else Config()
     cameras = [asdict(camera) for camera in config.camera]
     if arguments.source:
+        _protect_the_cameras_files(arguments, config)
         cameras = [{"source": source} for source in arguments.source]
     if arguments.name:
         if len(arguments.name) != len(cameras):
@@ -111,6 +113,21 @@ def _settings(arguments: argparse.Namespace) -> "Config":
         raise FovealError(f"--segment must be above 0 minutes, not {arguments.segment:g}.")
     chosen = tuple(Camera(**{**camera, **given(_CAMERA_OPTIONS)}) for camera in cameras)
     return replace(config, camera=chosen, **given(Config.__struct_fields__))
+
+
+def _protect_the_cameras_files(arguments: argparse.Namespace, config: "Config") -> None:
+    """Trying a site's config on a clip must not replace what its cameras have recorded."""
+    from foveal.sources.address import Address
+    from foveal.sources.kinds import is_live
+
+    if not config.camera or any(is_live(Address(source)) for source in arguments.source):
+        return
+    for key in ("json", "save"):
+        if getattr(arguments, key) is None and (name := getattr(config, key)) and Path(name).is_file():
+            raise FovealError(
+                f"{name} holds the results of the sources in {arguments.config}, and this run would "
+                f"replace it. Name a file with --{key}."
+            )
 
 
 @contextmanager
