@@ -111,8 +111,15 @@ def test_the_cpu_path_loads_no_heavy_library(blob_model):
 def test_missing_extra_is_named(monkeypatch, capsys, blob_model):
     monkeypatch.delitem(sys.modules, "foveal.networks.onnx_runtime", raising=False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert main(["run", str(blob_model), "--backend", "cpu", "--source", "unread.jpg"]) == 1
+    assert main(["bench", str(blob_model), "--backend", "cpu", "--frame", "64"]) == 1
     assert "onnxruntime is not installed. Install Foveal with one platform extra" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("words", [["bench"], ["build"], ["run", "--source", "0", "--config"]])
+@pytest.mark.parametrize("address", ["rtsp://admin:hunter2@127.0.0.1/a", "admin:hunter2@127.0.0.1/a"])
+def test_errors_never_quote_a_password(capsys, words, address):
+    assert main([*words, address]) == 1
+    assert "hunter2" not in capsys.readouterr().err
 
 
 def test_files_are_whole_or_untouched(tmp_path):

@@ -43,11 +43,16 @@ _EXTRA_OF_MODULE = {
 _INTERRUPTED = 130
 
 
+def _redacted(message: str) -> str:
+    """An error may quote a camera's address, password and all, wherever it was typed."""
+    from foveal.sources.address import redact
+
+    return redact(message)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        from foveal.sources.address import redact
-
-        super().error(redact(message))  # It may quote a camera's address, password and all.
+        super().error(_redacted(message))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -71,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = f"{package} is not installed. Install Foveal with {_EXTRA_OF_MODULE[package]}."
     finally:
         log.removeHandler(handler)
-    print(f"foveal: {message}", file=sys.stderr)
+    print(f"foveal: {_redacted(message)}", file=sys.stderr)
     return 1
 
 
