@@ -84,7 +84,7 @@ def test_a_models_anchors_are_measured_and_plotted(small, shapes, tmp_path, capf
         ("coco.json", "--size WxH"),
         ("coco.json --size 64 -k 4", "only 3 different sizes"),
         ("coco.json --size 64 -k 65", "from 1 to 64"),
-        ("coco.json --size 64 --classes dog", "no class 'dog'"),
+        ("coco.json --size 64 --classes dog", "no box of 'dog'"),
         ("coco.json --size 64 --json coco.json", "also an input"),
         ("coco.json --size 64 --plot plot", "ends in .png"),
         ("yolo --size 64", "--images DIR"),

@@ -198,6 +198,7 @@ def test_validation_images_inside_the_folder_are_not_trained_on(small, tmp_path,
         ("fp32.onnx --int8 -o out.pt", "Name it out.onnx"),
         ("fp32.onnx --int8 --size 320", "already exported"),
         ("fp32.onnx --int8 --device tpu", "no device 'tpu'"),
+        ("fp32.onnx --labels labels.json --val shapes", "needs --val-labels"),
         ("fp32.onnx --int8 --val images", "every training image"),
         ("fp32.onnx --labels labels.json --classes pink", "labels have no box of 'pink'"),
         ("fp32.onnx --labels labels.json --anchors labels.json", "not a file from `foveal anchors"),
@@ -236,3 +237,14 @@ def test_each_loss_trains_its_family_from_nothing(family, small, tmp_path):
     assert outcome.before.ap50 < 10
     assert outcome.after.ap50 > 90
     assert_computes_as_the_runtime(tmp_path / "out.onnx")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("weights", "head"), [("yolov8n.pt", None), ("yolo26n.pt", "one-to-one")])
+def test_a_trained_yolo_learns_new_classes_with_the_default_settings(weights, head, shared, tmp_path):
+    options = FinetuneOptions(labels=write_shapes(tmp_path / "train", range(100)))
+    outcome = finetune(
+        shared / "models" / weights, tmp_path / "train", tmp_path / "out.onnx", options, size=64, head=head
+    )
+    print(weights, outcome)
+    assert outcome.after.ap50 > 90

@@ -59,7 +59,8 @@ def _overlaps(anchors: Floats, sizes: Floats) -> Floats:
 
 def _spread_out(sizes: Floats, count: int, random: np.random.Generator) -> Floats:
     """k-means++: each next anchor is likely to be a box that the others fit badly."""
-    chosen, weights = [], np.ones(len(sizes))
+    chosen: list[Floats] = []
+    weights = np.ones(len(sizes))
     for _ in range(count):
         if not weights.any():
             raise FovealError(f"The boxes have only {len(chosen)} different sizes. Lower -k, or add labels.")

@@ -17,6 +17,7 @@ from foveal_calibration.evaluation.labels.coco import read_coco
 from foveal_calibration.evaluation.labels.truth import files_below, read_text
 from foveal_calibration.evaluation.labels.voc import read_voc
 from foveal_calibration.progress import progress
+from foveal_calibration.training.classes import chosen_classes
 
 _LEAST_SIDE = 1  # In input pixels.
 
@@ -29,17 +30,16 @@ class _ImageList(msgspec.Struct):
     images: list[_Image]
 
 
-def box_sizes(labels: StrPath, images: StrPath | None, target: Input, classes: Sequence[str] = ()) -> Floats:
+def box_sizes(labels: StrPath, images: StrPath | None, target: Input, classes: str | None = None) -> Floats:
     """N x 2 widths and heights, of `classes` or of all. Crowds and boxes under a pixel wide are left out."""
     found = read_labels(labels, images) if images else _without_images(Path(labels))
-    if unknown := set(classes) - set(found.names):
-        raise FovealError(f"The labels have no class {min(unknown)!r}. They have: {', '.join(found.names)}.")
+    wanted = set(chosen_classes(found.names, classes))
     parts = [np.empty((0, 2))]
     for width, height, boxes in _measured(found) if images else _as_stated(found):
-        kept = [box.corners for box in boxes if not box.crowd and (not classes or box.name in classes)]
+        kept = [box.corners for box in boxes if not box.crowd and box.name in wanted]
         corners = np.clip(np.reshape(kept, (-1, 2, 2)), 0, (width, height))
         parts.append((corners[:, 1] - corners[:, 0]) / place(width, height, target).to_frame_scale)
-    sizes = np.concatenate(parts).astype(np.float32)
+    sizes: Floats = np.concatenate(parts).astype(np.float32)
     if not len(sizes := sizes[sizes.min(axis=1) >= _LEAST_SIDE]):
         raise FovealError(f"{labels} has no boxes to fit anchors to.")
     return sizes

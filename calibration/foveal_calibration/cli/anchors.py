@@ -37,9 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     _check_outputs(arguments, [path for path in (arguments.labels, arguments.model, arguments.names) if path])
     spec = _model_spec(arguments) if arguments.model else None
-    classes = [name.strip() for name in (arguments.classes or "").split(",") if name.strip()]
     target = _input(arguments, spec)
-    sizes = box_sizes(arguments.labels, arguments.images, target, classes)
+    sizes = box_sizes(arguments.labels, arguments.images, target, arguments.classes)
     chosen, own = cluster(sizes, arguments.k), None
     print(f"{len(sizes):,} boxes in an input of {target.width}x{target.height} ({target.fit})")
     print(_figures("clustered anchors", chosen))

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--anchors", metavar="FILE", help="new anchors, from `foveal anchors --json`")
     add("--val", metavar="DIR", help="validate on these images (default: a tenth of --images)")
-    add("--val-labels", metavar="FILE", help="boxes for --val (default: --labels)")
+    add("--val-labels", metavar="FILE", help="boxes for --val (default: --labels, if that is a data.yaml)")
     add("--epochs", type=positive_integer, metavar="N", help=f"default {default.epochs}")
     add("--batch", type=positive_integer, metavar="N", help=f"images a step (default {default.batch})")
     add(

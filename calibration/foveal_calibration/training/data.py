@@ -11,13 +11,13 @@ import numpy as np
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.sources.images import ImageSource, list_images
-from foveal.spec import Label, ModelSpec
+from foveal.spec import ModelSpec
 from foveal_calibration.evaluation.average_precision import Truth
 from foveal_calibration.evaluation.labels import Box, read_labels
 from foveal_calibration.evaluation.names import match_names
 from foveal_calibration.progress import progress
+from foveal_calibration.training.classes import chosen_classes
 from foveal_calibration.training.scenes import IGNORED, Example
-from foveal_export.labels import keep_classes
 
 _HELD_OUT_SHARE = 0.1
 _MOST_HELD_OUT = 200
@@ -59,15 +59,9 @@ class ImageSet(NamedTuple):
     def classes(self, wanted: str | Sequence[str] | None) -> list[str]:
         """Those that have a box to learn from, or `wanted` among them."""
         boxed = {box.name for boxes in self.boxes.values() for box in boxes if not box.crowd}
-        labels = tuple(Label(index, name) for index, name in enumerate(self.names) if name in boxed)
-        if not labels:
+        if not boxed:
             raise FovealError("The labels have no boxes in these images, so there is nothing to learn.")
-        try:
-            return [label.name for label in (keep_classes(labels, wanted) if wanted else labels) if label]
-        except FovealError as error:
-            raise FovealError(
-                str(error).replace("The model has no class", "The labels have no box of")
-            ) from error
+        return chosen_classes([name for name in self.names if name in boxed], wanted)
 
     def examples(self, spec: ModelSpec) -> list[Example]:
         """With the boxes of the model's classes. Any others are background."""

@@ -102,6 +102,11 @@ def _device(name: str | None) -> torch.device:
 
 
 def _read_images(images: StrPath, options: FinetuneOptions) -> tuple[ImageSet, ImageSet]:
+    if options.val and options.labels and not options.val_labels:
+        # Other labels go by file name, and two folders may well use the same names.
+        by_folder = Path(options.labels).suffix.lower() in (".yaml", ".yml")
+        if not by_folder and not Path(options.val).resolve().is_relative_to(Path(images).resolve()):
+            raise FovealError("--val needs --val-labels, the boxes of its images. It may be the same file.")
     training = ImageSet.read(images, options.labels)
     if not options.val:
         return training.split()
@@ -123,9 +128,7 @@ def _float_model(
         anchors = read_anchors(options.anchors) if options.anchors else ()
         model, files = open_float_model(path, source)
         known = len(match_names(spec_of(model).names, names))
-        log.info(
-            "The model will detect %d classes of the labels, %d of them new.", len(names), len(names) - known
-        )
+        log.info("Classes to learn: %d. New to the model: %d.", len(names), len(names) - known)
         return with_new_head(model, names, anchors), files
     model, files = open_float_model(path, source | ({"classes": options.classes} if options.classes else {}))
     own = spec_of(model).names

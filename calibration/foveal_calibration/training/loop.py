@@ -22,7 +22,7 @@ from foveal_calibration.training.scenes import Scenes, Target
 Objective = Callable[[Tensor, Mapping[str, Tensor], Sequence[Target]], Tensor]
 
 _SECONDS_BETWEEN_SAVES = 60
-_WARM_UP, _COOL_DOWN = 0.1, 0.5  # Shares of all steps.
+_WARM_UP, _COOL_DOWN = 0.1, 1 / 3  # Shares of all steps.
 _LONGEST_WARM_UP = 80
 _MOST_LOADERS = 8
 
@@ -75,7 +75,12 @@ class Trainer:
         for epoch in range(self.step // schedule.steps + 1, schedule.epochs + 1):
             losses, batches = [], self._batches(scenes, epoch * schedule.steps)
             for images, targets in progress(batches, f"Epoch {epoch}/{schedule.epochs}", len(batches)):
-                losses.append(self._learn(images, targets))
+                try:
+                    losses.append(self._learn(images, targets))
+                except torch.OutOfMemoryError as error:
+                    raise FovealError(
+                        "The GPU ran out of memory. Lower --batch, or raise --freeze."
+                    ) from error
                 if time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
                     self._save()
                     saved_at = time.monotonic()

@@ -46,9 +46,9 @@ def _average_pool(values: Tensor, *, kernel_shape: list[int], **given: Any) -> T
 def _resize(values: Tensor, _roi: Any, scales: Any, sizes: Integers | None = None, **given: Any) -> Tensor:
     wanted = sizes or [int(side * scale) for side, scale in zip(values.shape, scales, strict=True)]
     if given.get("mode", b"nearest") == b"nearest":
-        return functional.interpolate(values, wanted[2:], mode="nearest")  # type: ignore[no-any-return]
+        return functional.interpolate(values, wanted[2:], mode="nearest")
     aligned = given.get("coordinate_transformation_mode") == b"align_corners"
-    return functional.interpolate(values, wanted[2:], mode="bilinear", align_corners=aligned)  # type: ignore[no-any-return]
+    return functional.interpolate(values, wanted[2:], mode="bilinear", align_corners=aligned)
 
 
 def _slice(values: Tensor, starts: Integers, ends: Integers, axes: Any = None, steps: Any = None) -> Tensor:
@@ -68,7 +68,7 @@ def _pad(values: Tensor, pads: Integers, fill: Any = None, *, mode: bytes = b"co
 
 
 def _gather(values: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return values[(*[slice(None)] * (axis % values.ndim), indices)]
+    return values.index_select(axis, indices.flatten()).unflatten(axis, indices.shape)  # type: ignore[no-untyped-call,no-any-return]
 
 
 def _gemm(values: Tensor, weight: Tensor, bias: Tensor | None = None, **given: Any) -> Tensor:
@@ -101,7 +101,7 @@ def fake_quantise(values: Tensor, scale: Tensor, _zero_point: Any = None, *, axi
     """A QuantizeLinear and the DequantizeLinear that follows it, which are symmetric in Foveal's files."""
     if scale.ndim:
         scale = scale.reshape(-1, *[1] * (values.ndim - 1 - axis))
-    return _Quantise.apply(values, scale)  # type: ignore[no-any-return,no-untyped-call]
+    return _Quantise.apply(values, scale)  # type: ignore[no-any-return]
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -85,4 +85,4 @@ def _class_loss(logits: Tensor, classes: Tensor, scoring: str) -> Tensor:
 def _holds_centre(head: Head, boxes: Tensor) -> Tensor:
     """Objects x anchors: whether the anchor's cell holds the object's centre."""
     centres, _ = to_centres_and_sizes(boxes)
-    return ((centres[:, None] / head.strides).floor() == head.cells).all(2)
+    return torch.eq((centres[:, None] / head.strides).floor(), head.cells).all(2)

@@ -44,7 +44,8 @@ def multibox_loss(head: Head, raw: Raw, targets: Sequence[Target]) -> Tensor:
     shift, growth = (centres - _centres(head)[rows]) / head.sizes[rows], (sizes / head.sizes[rows]).log()
     deltas = torch.cat([shift, growth], 1) * shift.new_tensor(_coding(head).weights)
     distance = functional.smooth_l1_loss(raw.boxes[matched], deltas.to(raw.boxes.dtype), reduction="sum")
-    return (entropy[matched | hard].sum() + distance) / matched.sum().clamp_min(1)
+    loss: Tensor = (entropy[matched | hard].sum() + distance) / matched.sum().clamp_min(1)
+    return loss
 
 
 def _coding(head: Head) -> Deltas:
