@@ -52,7 +52,7 @@ class Limits:
     """
 
     max_loss: float = 0.5
-    min_agreement: float = 0.9
+    min_agreement: float = 0.97
     max_score_shift: float = 0.02
     max_box_shift: float = 0.005
 

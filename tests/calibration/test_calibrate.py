@@ -164,14 +164,19 @@ def test_the_tensorrt_cache_has_the_models_scales_and_leaves_float_layers_out(ca
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "least_share"),
-    [("yolov8n.pt", 160, 0.97), ("retinanet_r18.pth", 128, 0.95), ("yolo26n.pt", 128, 0.9)],
+    ("source", "least_share"),
+    [
+        (("yolov8n.pt", "--size", "160"), 0.97),
+        (("retinanet_r18.pth", "--size", "128", "--names", "background,person,car,chair"), 0.95),
+        (("yolo26n.pt", "--size", "128"), 0.9),
+    ],
+    ids=["yolov8n", "retinanet", "yolo26n"],
 )
 def test_real_models_have_no_conversions_and_build_in_both_forms(
-    exported, shared, tmp_path, name, size, least_share
+    exported, shared, tmp_path, source, least_share
 ):
     output = tmp_path / "m.int8.onnx"
-    words = [exported(name, "--size", str(size)), "--images", shared / "coco/calibration", "-o", output]
+    words = [exported(*source), "--images", shared / "coco/calibration", "-o", output]
     assert main(["calibrate", *map(str, words), "--max-loss", "inf", "--max-images", "32"]) == 0
     model = onnx.load(output)
     assert Calibration.of(model).int8_share > least_share
@@ -187,4 +192,6 @@ def test_yolov8n_meets_the_budget_on_real_images(exported, shared, tmp_path):
     model = onnx.load(output)
     assert QuantisedGraph(model).conversions() == []
     assert 0.5 <= Calibration.of(model).int8_share < 0.97
-    assert main(["eval", str(source), str(output), "--images", str(shared / "video/car-detection.mp4")]) == 0
+    for image in sorted((shared / "coco/val").iterdir())[:60]:
+        (tmp_path / image.name).symlink_to(image)
+    assert main(["eval", str(source), str(output), "--images", str(tmp_path)]) == 0

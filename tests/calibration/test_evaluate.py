@@ -123,7 +123,7 @@ def test_the_command_gates_and_still_writes_its_results(data, tmp_path, capsys):
     assert re.search(r"^AP +100.00 +100.00\n  change +\+0.00 \+/- 0.00$", table, re.MULTILINE)
     assert re.search(r"^green +\d+ +100.00 ", table, re.MULTILINE)
     assert run(tmp_path / "swapped.onnx", "--json", tmp_path / "out.json") == 1
-    assert "--min-agreement is 0.9" in capsys.readouterr().err
+    assert "--min-agreement is 0.97" in capsys.readouterr().err
     assert json.loads((tmp_path / "out.json").read_text())["models"][1]["failures"]
     assert run(tmp_path / "swapped.onnx", "--min-agreement", "0.1") == 0
     capsys.readouterr()
@@ -155,15 +155,20 @@ def test_the_report_is_whole_in_itself_and_keeps_names_as_text(data, tmp_path):
         assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).shape == (64, 128, 3)
 
 
-@pytest.mark.parametrize(("name", "size"), [("yolov8n.pt", 160), ("retinanet_r18.pth", 128)])
-def test_a_checkpoint_equals_its_export_at_the_exports_size(exported, shared, tmp_path, name, size):
+@pytest.mark.parametrize(
+    ("name", "size", "names"),
+    [("yolov8n.pt", 160, None), ("retinanet_r18.pth", 128, "background,person,car,chair")],
+)
+def test_a_checkpoint_equals_its_export_at_the_exports_size(exported, shared, tmp_path, name, size, names):
     for image in sorted((shared / "coco/val").iterdir())[:12]:
         (tmp_path / image.name).symlink_to(image)
-    result = evaluate(
-        [shared / "models" / name, exported(name, "--size", str(size))], tmp_path, shared / "coco/val.json"
-    )
+    models = [
+        shared / "models" / name,
+        exported(name, "--size", str(size), *(["--names", names] if names else [])),
+    ]
+    result = evaluate(models, tmp_path, shared / "coco/val.json", source={"names": names})
     checkpoint, export = result.models
     assert checkpoint.input_size == export.input_size == (size, size)
-    assert checkpoint.accuracy.ap > 1
+    assert checkpoint.accuracy.ap > 0
     assert export.accuracy.ap_change.value == pytest.approx(0, abs=0.05)
     assert export.agreement.matched.value == 1

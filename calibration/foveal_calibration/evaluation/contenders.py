@@ -122,7 +122,7 @@ def shared_classes(contenders: Sequence[Contender], names: Sequence[str]) -> lis
             raise FovealError(
                 f"{contender.name} shares no class with the labels and the other models. It has "
                 f"{_some(list(own.values()))}, and they have {_some(names)}. Classes are matched by name: "
-                "give the model its names with --names."
+                "give a checkpoint its names with --names, here or when you export it."
             )
     return [names[index] for index in sorted(shared)]
 
