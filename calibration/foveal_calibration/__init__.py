@@ -1,7 +1,8 @@
 """INT8 within an accuracy budget, and proof that a deployed model still matches its checkpoint."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from foveal.lazy import lazy_names
 
 if TYPE_CHECKING:
     from foveal_calibration.evaluation.comparison import evaluate
@@ -20,10 +21,4 @@ _MODULES = {
     "calibrate": "int8.pipeline",
     "evaluate": "evaluation.comparison",
 }
-
-
-def __getattr__(name: str) -> Any:
-    # Lazy, so that each command loads only what it needs.
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)

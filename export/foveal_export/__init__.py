@@ -1,7 +1,8 @@
 """Checkpoints in, ONNX out. Nothing here imports torch until a PyTorch source is opened."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from foveal.lazy import lazy_names
 
 if TYPE_CHECKING:
     from foveal_export.checkpoint import Checkpoint, Decoded
@@ -16,9 +17,4 @@ _MODULES = {
     "export": "exporting",
     "open_checkpoint": "opening",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'foveal_export' has no attribute {name!r}")
-    return getattr(import_module(f"foveal_export.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -1,7 +1,8 @@
 """Foveal's runtime: frames in, boxes out."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from foveal.lazy import lazy_names
 
 if TYPE_CHECKING:
     from foveal.detections import Detections
@@ -19,10 +20,4 @@ _MODULES = {
     "Frame": "frames",
     "ModelSpec": "spec",
 }
-
-
-def __getattr__(name: str) -> Any:
-    # Lazy, so that `foveal --help` does not wait for NumPy and OpenCV.
-    if name not in _MODULES:
-        raise AttributeError(f"module 'foveal' has no attribute {name!r}")
-    return getattr(import_module(f"foveal.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -60,11 +60,15 @@ def load_library() -> Library:
     version = tuple(map(int, re.findall(r"\d+", trt.__version__)[:3]))
     errors: list[str] = []
 
+    @lru_cache(maxsize=64)  # It repeats some warnings for every layer.
+    def warn(message: str) -> None:
+        log.warning("TensorRT: %s", message)
+
     class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
                 errors.append(message.strip())
             elif severity == trt.ILogger.Severity.WARNING:
-                log.warning("TensorRT: %s", message.strip())
+                warn(message.strip())
 
     return Library(trt, Target(version, rtx=name == "tensorrt_rtx"), Logger(), errors)

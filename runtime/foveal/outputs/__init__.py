@@ -1,7 +1,8 @@
 """Where results go. Each output is imported on first use, with the libraries that only it needs."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from foveal.lazy import lazy_names
 
 if TYPE_CHECKING:
     from foveal.outputs.base import Output
@@ -36,9 +37,4 @@ _MODULES = {
     "Window": "window",
     "to_supervision": "results",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULES)
