@@ -101,9 +101,9 @@ def corners(values: Floats, level: Level, anchors: Array, cells: Array) -> Float
         return np.hstack([(cell + 0.5 - values[:, :2]) * stride, (cell + 0.5 + values[:, 2:]) * stride])
     anchor = np.array(level.anchors, np.float32)[anchors]
     if isinstance(coding, Deltas):
-        values = values / np.array(coding.weights, np.float32)
-        centre = (cell + coding.origin) * stride + values[:, :2] * anchor
-        growth = np.exp(np.minimum(values[:, 2:], coding.max_log_size))
+        deltas: Array = values / np.array(coding.weights, np.float32)
+        centre = (cell + coding.origin) * stride + deltas[:, :2] * anchor
+        growth = np.exp(np.minimum(deltas[:, 2:], coding.max_log_size))
     else:
         offset = sigmoid(values[:, :2]) if coding.centre == "sigmoid" else values[:, :2]
         centre = (cell + 0.5 + (offset - 0.5) * coding.spread) * stride
