@@ -242,7 +242,7 @@ def test_each_loss_trains_its_family_from_nothing(family, small, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("weights", "head"), [("yolov8n.pt", None), ("yolo26n.pt", "one-to-one")])
 def test_a_trained_yolo_learns_new_classes_with_the_default_settings(weights, head, shared, tmp_path):
-    options = FinetuneOptions(labels=write_shapes(tmp_path / "train", range(100)))
+    options = FinetuneOptions(labels=write_shapes(tmp_path / "train", range(200)))
     outcome = finetune(
         shared / "models" / weights, tmp_path / "train", tmp_path / "out.onnx", options, size=64, head=head
     )

@@ -1,0 +1,82 @@
+import os
+import subprocess
+import sys
+from importlib.resources import files
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from foveal import Detector
+from foveal.boxes import pairwise_iou
+from foveal.onnx_files import load_model, spec_of
+from foveal.sources.images import list_images, read_image
+from foveal_calibration import CalibrationOptions, calibrate
+from foveal_calibration.training.data import ImageSet
+from foveal_calibration.training.validation import AgainstFloat, AgainstLabels
+from foveal_export.builtin import built_in_model
+from foveal_export.builtin.packing import pack, unpack
+from support.graphs import deep_blob_detector
+
+
+def test_packing_keeps_the_graph_and_nearly_the_weights(small):
+    for model in (load_model(small("yolov3"))[0], deep_blob_detector()):
+        unpacked = unpack(pack(model))
+        assert (unpacked.graph.node, spec_of(unpacked)) == (model.graph.node, spec_of(model))
+        for old, new in zip(model.graph.initializer, unpacked.graph.initializer, strict=True):
+            old, new = numpy_helper.to_array(old), numpy_helper.to_array(new)
+            assert new.dtype == old.dtype
+            assert np.linalg.norm(new - old) <= 0.04 * np.linalg.norm(old)
+
+
+def test_it_ships_within_five_megabytes_with_its_credits():
+    package = files("foveal_export.builtin")
+    assert len(package.joinpath("person.onnx.xz").read_bytes()) <= 5_000_000
+    assert "COCO Consortium" in package.joinpath("CREDITS.md").read_text(encoding="utf-8")
+
+
+def test_it_opens_without_torch_and_is_unpacked_once(tmp_path):
+    code = """
+import sys
+sys.modules["torch"] = None
+import numpy
+from foveal import Detector
+from foveal_export.builtin import built_in_model
+written = built_in_model().stat().st_mtime_ns
+detect = Detector(built_in_model(), backend="cpu")
+print(detect.spec.names, len(detect(numpy.full((480, 640, 3), 128, numpy.uint8))))
+assert built_in_model().stat().st_mtime_ns == written
+"""
+    environment = {**os.environ, "FOVEAL_CACHE": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed == "{0: 'person'} 0\n"
+
+
+def test_it_finds_people_who_are_near(shared):
+    detect, found = Detector(built_in_model()), []
+    labelled = ImageSet.read(shared / "coco/val", shared / "coco/val.json")
+    for path, boxes in labelled.boxes.items():
+        people = np.float32([box.corners for box in boxes if box.name == "person"])
+        if len(people) == 1 and people[0, 3] - people[0, 1] > 250 and len(found) < 15:
+            found.append((pairwise_iou(people, detect(read_image(path)).boxes) > 0.5).any())
+    assert sum(found) >= 11
+
+
+@pytest.mark.slow
+def test_its_accuracy(shared):
+    model, _ = load_model(built_in_model())
+    figure = AgainstLabels(model, ImageSet.read(shared / "coco/val", shared / "coco/val.json"))(model)
+    print(figure)
+    assert figure.ap50 >= 45
+
+
+@pytest.mark.slow
+def test_it_calibrates_like_any_other_model(shared, tmp_path):
+    options = CalibrationOptions(max_loss=np.inf, max_images=32)
+    record = calibrate(built_in_model(), shared / "coco/calibration", tmp_path / "int8.onnx", options)
+    model, _ = load_model(built_in_model())
+    images = ImageSet((), dict.fromkeys(list_images(shared / "coco/val")[:20], ()))
+    change = AgainstFloat(model, images)(load_model(tmp_path / "int8.onnx")[0])
+    print(change, record.int8_share)
+    assert record.int8_share > 0.9
+    assert change.ap > -0.5
