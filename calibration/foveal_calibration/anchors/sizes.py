@@ -39,8 +39,9 @@ def box_sizes(labels: StrPath, images: StrPath | None, target: Input, classes: s
         kept = [box.corners for box in boxes if not box.crowd and box.name in wanted]
         corners = np.clip(np.reshape(kept, (-1, 2, 2)), 0, (width, height))
         parts.append((corners[:, 1] - corners[:, 0]) / place(width, height, target).to_frame_scale)
-    sizes: Floats = np.concatenate(parts).astype(np.float32)
-    if not len(sizes := sizes[sizes.min(axis=1) >= _LEAST_SIDE]):
+    every = np.concatenate(parts).astype(np.float32)
+    sizes: Floats = every[every.min(axis=1) >= _LEAST_SIDE]
+    if not len(sizes):
         raise FovealError(f"{labels} has no boxes to fit anchors to.")
     return sizes
 

@@ -53,7 +53,7 @@ def _coding(head: Head) -> Deltas:
 
 
 def _centres(head: Head) -> Tensor:
-    return (head.cells + _coding(head).origin) * head.strides
+    return torch.mul(head.cells + _coding(head).origin, head.strides)
 
 
 def _assign(head: Head, targets: Sequence[Target], background_iou: float) -> tuple[Tensor, Tensor]:
