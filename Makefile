@@ -5,8 +5,9 @@ TENSORRT_BINDINGS := .tools/tensorrt-10.3.0 .tools/tensorrt-11.4.0.106
 
 .PHONY: test test-slow test-gpu lint setup
 
+# Two single-threaded workers: the tests' networks are too small to gain from threads.
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: setup
 	$(BIN)/pytest -m slow

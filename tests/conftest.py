@@ -57,6 +57,13 @@ def blob_model(tmp_path_factory):
     return path
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "family_model" in item.fixturenames:  # One worker takes them all, so each family is exported once.
+            item.add_marker(pytest.mark.xdist_group("families"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU; tests/runtime/test_emulated_gpu.py runs it on an emulated one")
