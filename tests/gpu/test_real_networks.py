@@ -7,7 +7,7 @@ import pytest
 from foveal import Detector
 from foveal.boxes import count_matches
 from foveal.build.engines import build_engine
-from foveal.build.library import installed_module
+from foveal.build.installed import installed_module
 from foveal.build.targets import BuildOptions
 from foveal.networks.onnx_runtime import has_cuda_provider
 from support.devices import real_only

@@ -66,6 +66,17 @@ def test_every_coding_and_rule(
     on_both_paths(spec, outputs, **options)
 
 
+def test_yolov2s_classic_selection():
+    spec = head_spec("exp grid", anchors=((12, 20), (20, 12)), scoring="softmax", objectness=True)
+    rng = np.random.default_rng(4)
+    outputs = head_outputs(spec, 1, normal(rng, 0, 0.3), normal(rng, 0, 2), normal(rng, 0.5, 1))
+    counts = [
+        len(on_both_paths(spec, outputs, confidence=0, iou=0.5, **options)[0])
+        for options in ({}, {"objectness": 0.6}, {"objectness": 0.6, "agnostic": True})
+    ]
+    assert counts[0] > counts[1] > counts[2] > 0
+
+
 @pytest.mark.parametrize("coding", CODINGS)
 @pytest.mark.parametrize(("scoring", "objectness"), [("sigmoid", False), ("softmax", True), ("linear", True)])
 def test_nan_and_huge_values(coding, scoring, objectness):

@@ -8,7 +8,7 @@ import pytest
 
 from foveal import Detector, FovealError
 from foveal.build.half import is_half
-from foveal.build.library import load_library
+from foveal.build.installed import load_library
 from foveal.cli import main
 from foveal.networks.tensorrt import TensorRTNetwork
 from foveal.onnx_files import save_model

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from foveal import Detector, FovealError
 from foveal.build import engines
 from foveal.build.half import is_half, to_half
-from foveal.build.library import load_library
+from foveal.build.installed import load_library
 from foveal.build.plans import describe_engine
 from foveal.build.progress import build_monitor
 from foveal.build.targets import Target

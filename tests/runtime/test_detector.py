@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from foveal import Detector, FovealError, Frame
-from foveal.build import library
+from foveal.build import installed
 from foveal.cli import main
 from foveal.files import check_output, replacing
 from foveal.networks import choice
@@ -95,7 +95,7 @@ def test_wrong_files(blob_model, tmp_path):
 
 def test_a_gpu_is_never_passed_over_in_silence(blob_model, monkeypatch, caplog):
     monkeypatch.setattr(choice, "has_gpu", lambda: True)
-    monkeypatch.setattr(library, "installed_module", lambda: None)
+    monkeypatch.setattr(installed, "installed_module", lambda: None)
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
     assert not Detector(blob_model).on_gpu
     assert "has a GPU but no TensorRT" in caplog.text

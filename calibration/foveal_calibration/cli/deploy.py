@@ -7,7 +7,7 @@ from pathlib import Path
 
 import foveal_calibration
 from foveal.build.engines import build_engine
-from foveal.build.library import installed_module
+from foveal.build.installed import installed_module
 from foveal.cli.options import positive_integer
 from foveal.detector import Detector
 from foveal.errors import FovealError

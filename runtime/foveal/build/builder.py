@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal.build import rtx
-from foveal.build.library import Library
+from foveal.build.installed import Library
 from foveal.build.plans import Origin
 from foveal.build.progress import build_monitor
 from foveal.build.recipe import Recipe

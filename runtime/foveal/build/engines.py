@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from foveal.build.library import INSTALL_HINT, installed_module, load_library
+from foveal.build.installed import INSTALL_HINT, installed_module, load_library
 from foveal.build.targets import BuildOptions, Target
 from foveal.errors import FovealError
 from foveal.files import StrPath, cache_folder, check_output, write_whole

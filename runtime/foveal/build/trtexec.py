@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from foveal.build.library import QUOTED_ERRORS
+from foveal.build.installed import QUOTED_ERRORS
 from foveal.build.recipe import Recipe
 from foveal.build.targets import Target
 from foveal.errors import FovealError

@@ -64,7 +64,7 @@ def _open_engine(path: Path, backend: Backend, gpu: int) -> "DeviceNetwork":
 def _fastest_backend() -> Backend:
     if not has_gpu():
         return "cpu"
-    from foveal.build.library import INSTALL_HINT, installed_module
+    from foveal.build.installed import INSTALL_HINT, installed_module
 
     if installed_module():
         return "tensorrt"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foveal.build import rtx
-from foveal.build.library import load_library
+from foveal.build.installed import load_library
 from foveal.build.plans import explain_refusal, origin
 from foveal.errors import FovealError
 from foveal.gpu.driver import Device, DeviceMemory
