@@ -10,7 +10,7 @@ from collections import defaultdict
 from itertools import cycle, islice, product
 from pathlib import Path
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 
 from common import FRAME_SIZES, INPUT, WEIGHTS, foveal_onnx, print_table, scene, ultralytics_onnx
 
@@ -67,10 +67,10 @@ def rows(detector, predict, batch, rounds):
         supply = cycle(frames)
         for _ in range(rounds + 2):
             chosen = list(islice(supply, batch))
-            for tool, (before, network, after, total) in {
-                "Foveal": time_foveal(detector, chosen),
-                "Ultralytics": time_ultralytics(predict, chosen),
-            }.items():
+            for tool, measure in ((detector, time_foveal), (predict, time_ultralytics)):
+                if not detector.on_gpu:
+                    sleep(0.1)  # Ultralytics' threads spin on after its call, and would take a core.
+                before, network, after, total = measure(tool, chosen)
                 samples[tool].append((before, network, after, total - network, total))
         ours, theirs = (
             [1000 * median(column) / batch for column in zip(*runs[2:], strict=True)]

@@ -15,12 +15,12 @@ from support.emulator import passes
 from support.families import FAMILIES, NEED_SHARED, busy_frame
 from support.rtx import build_with_rtx
 
-# Taken by TensorRT's parser since 8.4, by onnx-tensorrt's table of operators. Look a new one up there.
+# Taken by TensorRT's parser since 8.5, by onnx-tensorrt's table of operators. Look a new one up there.
 TENSORRT_OPERATORS = set(
-    """Add AveragePool Clip Concat Constant Conv ConvTranspose DequantizeLinear Div Flatten Gather Gemm
-    GlobalAveragePool HardSigmoid InstanceNormalization LeakyRelu MatMul Max MaxPool Mul Pad QuantizeLinear
-    ReduceMax ReduceMean ReduceSum Relu Reshape Resize Sigmoid Slice Softmax Softplus SpaceToDepth Split Sqrt
-    Sub Tanh Transpose""".split()  # noqa: SIM905
+    """Add AveragePool BatchNormalization Clip Concat Constant Conv ConvTranspose DequantizeLinear Div
+    Flatten Gather Gemm GlobalAveragePool HardSigmoid HardSwish InstanceNormalization LeakyRelu MatMul Max
+    MaxPool Mul Pad QuantizeLinear ReduceMax ReduceMean ReduceSum Relu Reshape Resize Sigmoid Slice Softmax
+    Softplus SpaceToDepth Split Sqrt Sub Tanh Transpose""".split()  # noqa: SIM905
 )
 
 
