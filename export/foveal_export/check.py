@@ -51,13 +51,13 @@ def check_export(model: onnx.ModelProto, checkpoint: Checkpoint) -> int:
             f"the source has {expected.scores.shape} anchors and classes, and the spec "
             f"{(spec.box_count, len(checkpoint.spec.labels))}"
         )
-    reported = [index for index, label in enumerate(checkpoint.spec.labels) if label]
+    reported = checkpoint.spec.reported
     return _compare(outputs, spec, Decoded(expected.boxes, expected.scores[:, reported]))
 
 
 def _compare(outputs: Mapping[str, Array], spec: ModelSpec, expected: Decoded) -> int:
     floor = _LINEAR_SCORE_FLOOR if spec.scoring == "linear" else _SCORE_FLOOR
-    reported = np.flatnonzero([label is not None for label in spec.labels])
+    reported = np.array(spec.reported)
     found = find_candidates(outputs, spec, reported, _EVERY_ANCHOR)
     found = found.take(np.argsort(-found.ranks, kind="stable"))
     scores = sigmoid(found.ranks) if ranks_by_logit(spec) else found.ranks

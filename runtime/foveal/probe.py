@@ -98,7 +98,7 @@ def _read(
 @np.errstate(all="ignore")
 def make_probe(network: HostNetwork) -> str:
     spec, outputs, probe = network.spec, _run(network, 1), []
-    reported = np.flatnonzero(np.array(spec.class_ids) >= 0)
+    reported = np.array(spec.reported)
     for level in spec.levels:
         ranks = np.nan_to_num(level_ranks(outputs, spec, level, _EVERYTHING)[:, reported], nan=-np.inf)
         best = np.argsort(-ranks.max(axis=1), axis=None, kind="stable")[:_ANCHORS_PER_LEVEL]

@@ -191,6 +191,11 @@ class ModelSpec(_Part, frozen=True):
         return [label.id if label else -1 for label in self.labels]
 
     @property
+    def reported(self) -> list[int]:
+        """The positions of the scores that have a label."""
+        return [index for index, label in enumerate(self.labels) if label]
+
+    @property
     def output_names(self) -> list[str]:
         return list(dict.fromkeys(view.tensor for _, view, _ in self._views()))
 

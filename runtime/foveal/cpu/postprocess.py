@@ -19,7 +19,7 @@ class Postprocessor:
         self._max_detections = max_detections
         self._names = spec.names
         self._class_ids = np.array(spec.class_ids, np.int32)
-        self._reported = np.flatnonzero(self._class_ids >= 0)
+        self._reported = np.array(spec.reported)
 
     def __call__(
         self, outputs: Mapping[str, Array], placement: Placement, thresholds: Thresholds
