@@ -11,7 +11,7 @@ from foveal import Detector, Frame
 from foveal.cpu.preprocess import fit
 from foveal.frames import BYTES_PER_PIXEL
 from foveal.gpu.transfer import to_host
-from support.devices import DeviceArray, DeviceReplay
+from support.devices import DeviceArray, DeviceReplay, pinned_copy
 from support.heads import head_outputs, head_spec, plain_input
 
 pytestmark = pytest.mark.gpu
@@ -50,24 +50,27 @@ def frame_of(planes, format, **colour):
     colour=st.fixed_dictionaries(
         {"matrix": st.sampled_from(["bt601", "bt709"]), "full_range": st.booleans()}
     ),
-    on_device=st.booleans(),
+    memory=st.sampled_from(["ordinary", "pinned", "device"]),
 )
-@example("bgr", (128, 64), ("letterbox", "uint8"), "rgb", {}, False)  # OpenCV has its own code for halving.
-@example("bgr", (64, 32), ("letterbox", "uint8"), "rgb", {}, False)
-def test_every_format_and_fit(format, size, fit_and_resize, channels, colour, on_device):
+@example("bgr", (128, 64), ("letterbox", "uint8"), "rgb", {}, "ordinary")  # OpenCV halves in its own way.
+@example("bgr", (64, 32), ("letterbox", "uint8"), "rgb", {}, "ordinary")
+@example("nv12", (384, 192), ("letterbox", "uint8"), "rgb", {}, "pinned")
+def test_every_format_and_fit(format, size, fit_and_resize, channels, colour, memory):
     how, resize = fit_and_resize
     target = plain_input(fit=how, resize=resize, channels=channels, pad=(1, 2, 3), mean=(10, 20, 30))
     planes = random_planes(format, *size)
     expected, _ = fit(frame_of(planes, format, **colour), target)
-    frame = frame_of([DeviceArray(plane) for plane in planes] if on_device else planes, format, **colour)
+    place = {"ordinary": np.asarray, "pinned": pinned_copy, "device": DeviceArray}[memory]
+    frame = frame_of([place(plane) for plane in planes], format, **colour)
     tolerance = (0.02 if resize == "float" else 0) + 2 * OPENCV_ROUNDING
     np.testing.assert_allclose(fitted_on_gpu([frame], target)[0], expected, rtol=0, atol=tolerance)
 
 
-def test_camera_sizes_in_one_batch():
+@pytest.mark.parametrize("place", [np.asarray, pinned_copy])
+def test_camera_sizes_in_one_batch(place):
     target = plain_input(640, 384, scale=(1 / 255, 1 / 128, 1 / 64))
     sizes = [(1920, 1080), (1280, 720), (3840, 2160), (1081, 1919), (333, 211)]
-    frames = [Frame(random_planes("bgr", *size)[0]) for size in sizes]
+    frames = [Frame(place(random_planes("bgr", *size)[0])) for size in sizes]
     expected = np.stack([fit(frame, target)[0] for frame in frames])
     np.testing.assert_allclose(fitted_on_gpu(frames, target), expected, rtol=0, atol=OPENCV_ROUNDING / 63)
 

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from foveal import Detector, FovealError
+from foveal import Detector, FovealError, Frame
+from foveal.cpu.preprocess import fit
 from foveal.gpu.driver import Stream
 from foveal.networks import Tensor
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
@@ -21,6 +22,7 @@ from support.devices import (
     driver_calls,
     emulated_only,
     live_allocations,
+    pinned_copy,
 )
 from support.heads import HostReplay, head_outputs, head_spec
 
@@ -145,6 +147,21 @@ def test_only_sampled_rows_are_uploaded_and_a_jetson_maps_them(blob_model, monke
         monkeypatch.setattr(Stream, "upload", lambda *words: (sizes.append(words[-1]), upload(*words)))
         assert detect(frame).boxes.tolist() == [[96, 48, 144, 96]]
     assert [size / frame[0].nbytes for size in sizes[:-1]] == rows  # The last is the control block.
+
+
+@emulated_only
+@pytest.mark.parametrize(("jetson", "copies"), [(False, 1), (True, 0)])
+def test_a_pinned_frame_is_not_copied_by_the_cpu(heads, monkeypatch, jetson, copies):
+    if jetson:
+        monkeypatch.setenv("EMULATE_JETSON", "1")
+    target, calls = heads[0].input, ("cuMemHostAlloc", "cuMemcpy2DAsync")
+    pixels = np.random.default_rng(0).integers(0, 256, (6 * target.height, 6 * target.width, 3), np.uint8)
+    network, frame = DeviceReplay(*heads), pinned_copy(pixels)
+    with Detector(network) as detect:
+        before = [driver_calls(name) for name in calls]
+        detect(frame)
+        assert [driver_calls(name) - old for name, old in zip(calls, before, strict=True)] == [0, copies]
+    assert np.array_equal(network.images[0], fit(Frame(pixels), target)[0])
 
 
 def test_network_that_breaks_its_capture_still_runs(blob_model, caplog):

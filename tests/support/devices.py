@@ -2,12 +2,13 @@
 
 import ctypes
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
 
-from foveal.gpu.driver import Device, Stream
+from foveal.gpu.driver import Device, PinnedMemory, Stream, copy_on_device
 from foveal.gpu.transfer import fill_from_device, to_device
 from foveal.networks import DeviceNetwork, Tensor
 
@@ -24,8 +25,13 @@ def live_allocations():
     return ctypes.CDLL(EMULATOR).emulator_allocations()
 
 
-def copy_on(stream, to, source, size):
-    assert not cuda.cuMemcpyDtoDAsync(to, source, size, cuda.CUstream(stream))[0]
+def pinned_copy(pixels):
+    device = Device(0)
+    with device:
+        block = PinnedMemory(device, pixels.nbytes)
+    copy = np.asarray(SimpleNamespace(__array_interface__=block.array.__array_interface__, owner=block))
+    copy[:] = pixels.ravel()
+    return copy.reshape(pixels.shape)
 
 
 class DeviceReplay(DeviceNetwork):
@@ -49,7 +55,7 @@ class DeviceReplay(DeviceNetwork):
         for name, memory in self._memory.items():
             ends = (addresses[name], memory.address)
             to, source = ends if name.startswith("level") else ends[::-1]
-            copy_on(stream, to, source, memory.size // self.max_batch * batch)
+            copy_on_device(stream, to, source, memory.size // self.max_batch * batch)
 
     @property
     def images(self):
@@ -96,7 +102,7 @@ class DeviceArray:
             self._stream = Stream(device)
             self._staged = to_device(device, self._stream, whole)
             self._memory = to_device(device, self._stream, np.zeros_like(whole))
-            copy_on(self._stream.number, self._memory.address, self._staged.address, whole.nbytes)
+            copy_on_device(self._stream.number, self._memory.address, self._staged.address, whole.nbytes)
         self.__cuda_array_interface__ = {
             "shape": view.shape,
             "typestr": view.dtype.str,

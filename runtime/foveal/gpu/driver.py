@@ -17,6 +17,11 @@ _HINTS = {
     "CUDA_ERROR_NO_BINARY_FOR_GPU": " Install the platform extra for the CUDA version that nvidia-smi shows.",
     "CUDA_ERROR_INVALID_IMAGE": " Install the platform extra for the CUDA version that nvidia-smi shows.",
 }
+_PINNING = [
+    getattr(cuda.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+    for name in ("MEMORY_TYPE", "DEVICE_POINTER", "RANGE_START_ADDR", "RANGE_SIZE")
+]
+_HOST_MEMORY = int(cuda.CUmemorytype.CU_MEMORYTYPE_HOST)
 
 
 def _call(function: Any, *arguments: object) -> Any:
@@ -27,6 +32,13 @@ def _call(function: Any, *arguments: object) -> Any:
     return result[1] if len(result) > 1 else None
 
 
+def gpu_count() -> int:
+    if not has_gpu():
+        raise FovealError("This needs an NVIDIA GPU, and none was found. `foveal doctor` says why.")
+    _call(cuda.cuInit, 0)
+    return int(_call(cuda.cuDeviceGetCount))
+
+
 class Device:
     """One GPU's primary context, which torch, CuPy and TensorRT share.
 
@@ -35,10 +47,7 @@ class Device:
     """
 
     def __init__(self, index: int) -> None:
-        if not has_gpu():
-            raise FovealError("This needs an NVIDIA GPU, and none was found. Check nvidia-smi.")
-        _call(cuda.cuInit, 0)
-        count = _call(cuda.cuDeviceGetCount)
+        count = gpu_count()
         if index not in range(count):
             raise FovealError(f"There is no GPU {index}. This machine has {count}, numbered from 0.")
         self.index = index
@@ -84,6 +93,14 @@ def gpu_holding(address: int) -> int | None:
     return None if status else int(ordinal)
 
 
+def pinned_address(address: int, size: int) -> int:
+    """Where the GPU sees these bytes of host memory if they all lie in one pinned block, and else 0."""
+    # Unlike its singular form, this call takes any pointer without an error.
+    kind, mapped, start, length = _call(cuda.cuPointerGetAttributes, 4, _PINNING, address)
+    is_pinned = kind == _HOST_MEMORY and int(start) <= address <= int(start) + length - size
+    return int(mapped) if is_pinned else 0
+
+
 class _Resource:
     """Freed by `close`, or else by garbage collection."""
 
@@ -114,6 +131,10 @@ class PinnedMemory(_Resource):
         self.address = int(_call(cuda.cuMemHostGetDevicePointer, handle, 0))
         self.size = size
         self.array: Array = np.asarray((ctypes.c_uint8 * size).from_address(self.handle))
+
+
+def copy_on_device(stream: int, address: int, source: int, size: int) -> None:
+    _call(cuda.cuMemcpyDtoDAsync, address, source, size, cuda.CUstream(stream))
 
 
 class Module(_Resource):
@@ -151,6 +172,15 @@ class Stream(_Resource):
 
     def upload(self, address: int, host_address: int, size: int) -> None:
         _call(cuda.cuMemcpyHtoDAsync, address, host_address, size, self.handle)
+
+    def upload_bands(self, address: int, host_address: int, size: int, step: int, count: int) -> None:
+        """`count` stretches of `size` bytes, `step` bytes apart on both sides."""
+        copy = cuda.CUDA_MEMCPY2D()
+        copy.srcMemoryType, copy.srcHost = cuda.CUmemorytype.CU_MEMORYTYPE_HOST, host_address
+        copy.dstMemoryType, copy.dstDevice = cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE, address
+        copy.srcPitch = copy.dstPitch = step
+        copy.WidthInBytes, copy.Height = size, count
+        _call(cuda.cuMemcpy2DAsync, copy, self.handle)
 
     def download(self, host_address: int, address: int, size: int) -> None:
         _call(cuda.cuMemcpyDtoHAsync, host_address, address, size, self.handle)

@@ -14,12 +14,33 @@ from foveal.spec import Input
 _TAP = np.dtype(records.Tap)
 
 
+class Bands(NamedTuple):
+    """`runs` runs of `height` rows, the first at row `top` and each `period` rows after the last."""
+
+    top: int
+    height: int
+    period: int
+    runs: int
+
+    @classmethod
+    def around(cls, rows: Array) -> "Bands":
+        """Exactly these sorted rows if they are that regular, as between the usual sizes; else their span."""
+        top, span = int(rows[0]), int(rows[-1] - rows[0]) + 1
+        if len(gaps := np.flatnonzero(np.diff(rows) > 1)):
+            height, period = int(gaps[0]) + 1, int(rows[gaps[0] + 1]) - top
+            bands = cls(top, height, period, len(gaps) + 1)
+            if np.array_equal(rows, top + (period * np.arange(bands.runs)[:, None] + range(height)).ravel()):
+                return bands
+        return cls(top, span, span, 1)
+
+
 class Sampling(NamedTuple):
-    """`record` is a `Source` and its taps, less the addresses. `rows` lists, for each plane of a host
-    frame, the rows to upload; the taps then count rows within that list."""
+    """`record` is a `Source` and its taps, less the addresses. `rows` lists the rows that are read of each
+    plane, and `bands` covers them. For a `packed` frame, the taps count rows within that list."""
 
     record: bytes
     rows: tuple[Array, ...]
+    bands: tuple[Bands, ...]
 
 
 @lru_cache(maxsize=64)
@@ -41,15 +62,15 @@ def sampling(
     across[columns[:, 0] == columns[:, 1]] = 0  # At the edges OpenCV drops the blend along x, not along y.
     rows, down = _neighbours(height, placement.height)
     plane_rows = [rows, rows // 2] if format == "nv12" else [rows]
-    uploads = [np.unique(indices) for indices in plane_rows] if packed else []
-    for plane, upload in enumerate(uploads):
-        plane_rows[plane] = np.searchsorted(upload, plane_rows[plane])
+    read = tuple(np.unique(indices) for indices in plane_rows)
+    if packed:
+        plane_rows = [np.searchsorted(*pair) for pair in zip(read, plane_rows, strict=True)]
 
     taps = np.empty(len(columns) + len(rows), _TAP)
     taps["luma"] = np.concatenate([columns, plane_rows[0]])
     taps["chroma"] = np.concatenate([columns // 2 if is_yuv else columns, plane_rows[-1]])
     taps["fraction"] = np.concatenate([across, down])
-    return Sampling(bytes(source) + taps.tobytes(), tuple(uploads))
+    return Sampling(bytes(source) + taps.tobytes(), read, tuple(map(Bands.around, read)))
 
 
 def _neighbours(source: int, resized: int) -> tuple[Array, Floats]:

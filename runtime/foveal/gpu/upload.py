@@ -1,20 +1,22 @@
 """Gets a batch of frames to where the kernels can read them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.frames import Frame, PixelFormat
-from foveal.gpu.driver import Device, DeviceMemory, PinnedMemory, Stream
-from foveal.gpu.sampling import Sampling, sampling
-from foveal.planes import DevicePlane
+from foveal.gpu.driver import Device, DeviceMemory, PinnedMemory, Stream, pinned_address
+from foveal.gpu.sampling import Bands, Sampling, sampling
+from foveal.planes import DevicePlane, Plane
 from foveal.spec import Input
 
 Component = tuple[int, int, int]  # Address, row step and column step.
 _Location = tuple[int, tuple[int, ...], tuple[int, ...]]  # Address, shape and strides.
+_Key = tuple[int, int]  # Place in the batch, and plane.
+_Memory = TypeVar("_Memory", PinnedMemory, DeviceMemory)
 
 _CHANNELS: dict[PixelFormat, tuple[int, int, int]] = {"bgr": (0, 1, 2), "bgrx": (0, 1, 2), "rgb": (2, 1, 0)}
 
@@ -30,28 +32,29 @@ class Uploader:
     def __init__(self, device: Device, target: Input) -> None:
         self._device = device
         self._target = target
-        self._buffers: dict[tuple[int, int], tuple[PinnedMemory, DeviceMemory | None]] = {}
+        self._pinned: dict[_Key, PinnedMemory] = {}
+        self._on_gpu: dict[_Key, DeviceMemory] = {}
 
     def stage(self, frames: Sequence[Frame], stream: Stream) -> list[Staged]:
-        staged = []
-        for slot, frame in enumerate(frames):
-            how = sampling(
-                self._target,
-                frame.width,
-                frame.height,
-                frame.format,
-                frame.matrix,
-                frame.full_range,
-                not frame.on_device,
-            )
-            planes = [
-                self._await(plane, stream)
-                if isinstance(plane, DevicePlane)
-                else self._upload(plane, how.rows[index], (slot, index), stream)
-                for index, plane in enumerate(frame.planes)
-            ]
-            staged.append(Staged(how, _components(frame.format, planes)))
-        return staged
+        return [self._stage(frame, slot, stream) for slot, frame in enumerate(frames)]
+
+    def _stage(self, frame: Frame, slot: int, stream: Stream) -> Staged:
+        mapped = [] if frame.on_device else [_mapped_address(plane) for plane in frame.planes]
+        packed = not all(mapped)
+        how = sampling(
+            self._target, frame.width, frame.height, frame.format, frame.matrix, frame.full_range, packed
+        )
+        planes = []
+        for index, plane in enumerate(frame.planes):
+            if isinstance(plane, DevicePlane):
+                planes.append(self._await(plane, stream))
+            elif packed:
+                planes.append(self._pack(plane, how.rows[index], (slot, index), stream))
+            elif self._device.shares_host_memory:
+                planes.append((mapped[index], plane.shape, plane.strides))
+            else:
+                planes.append(self._send(plane, how.bands[index], (slot, index), stream))
+        return Staged(how, _components(frame.format, planes))
 
     def _await(self, plane: DevicePlane, stream: Stream) -> _Location:
         if not self._device.owns(plane.address):  # Another context's streams cannot be waited for.
@@ -62,13 +65,10 @@ class Uploader:
         stream.follow(plane.stream)
         return plane.address, plane.shape, plane.strides
 
-    def _upload(self, plane: Array, rows: Array, key: tuple[int, int], stream: Stream) -> _Location:
+    def _pack(self, plane: Array, rows: Array, key: _Key, stream: Stream) -> _Location:
+        """From ordinary memory, which the GPU cannot reach: through a pinned copy of the rows."""
         size = len(rows) * plane[0].size
-        if key not in self._buffers or self._buffers[key][0].size < size:
-            self._buffers.pop(key, None)
-            on_gpu = None if self._device.shares_host_memory else DeviceMemory(self._device, size)
-            self._buffers[key] = PinnedMemory(self._device, size), on_gpu
-        pinned, on_gpu = self._buffers[key]
+        pinned = self._reserve(self._pinned, PinnedMemory, key, size)
         packed = pinned.array[:size].reshape(len(rows), *plane.shape[1:])
         if len(rows) == len(plane):
             packed[:] = plane
@@ -76,9 +76,34 @@ class Uploader:
             np.take(plane, rows, axis=0, out=packed, mode="clip")  # The default mode copies twice.
         else:
             packed[:] = plane[rows]  # `take` would first copy every row.
-        if on_gpu:
-            stream.upload(on_gpu.address, pinned.handle, size)
-        return (on_gpu or pinned).address, packed.shape, packed.strides
+        if self._device.shares_host_memory:
+            return pinned.address, packed.shape, packed.strides
+        address = self._reserve(self._on_gpu, DeviceMemory, key, size).address
+        stream.upload(address, pinned.handle, size)
+        return address, packed.shape, packed.strides
+
+    def _send(self, plane: Array, bands: Bands, key: _Key, stream: Stream) -> _Location:
+        """From pinned memory, with no work for the CPU. Each row keeps its place."""
+        address = self._reserve(self._on_gpu, DeviceMemory, key, plane.nbytes).address
+        top, size, step = (rows * plane[0].size for rows in bands[:3])
+        if bands.runs == 1:
+            stream.upload(address + top, plane.ctypes.data + top, size)
+        else:
+            stream.upload_bands(address + top, plane.ctypes.data + top, size, step, bands.runs)
+        return address, plane.shape, plane.strides
+
+    def _reserve(self, buffers: dict[_Key, _Memory], kind: type[_Memory], key: _Key, size: int) -> _Memory:
+        if key not in buffers or buffers[key].size < size:
+            buffers.pop(key, None)
+            buffers[key] = kind(self._device, size)
+        return buffers[key]
+
+
+def _mapped_address(plane: Plane) -> int:
+    """Where the GPU sees a contiguous plane of pinned memory; 0 for any other."""
+    if isinstance(plane, np.ndarray) and plane.flags.c_contiguous:
+        return pinned_address(plane.ctypes.data, plane.nbytes)
+    return 0
 
 
 def _components(format: PixelFormat, planes: list[_Location]) -> tuple[Component, ...]:

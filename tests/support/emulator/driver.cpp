@@ -49,6 +49,7 @@ thread_local int context_depth;
 Stream default_stream;
 std::set<Stream*> streams{&default_stream};
 std::map<char*, size_t> allocations;
+std::set<char*> pinned;
 std::map<std::string, long> call_counts;
 
 Stream* resolve(Stream* stream) { return uintptr_t(stream) <= 2 ? &default_stream : stream; }
@@ -74,10 +75,28 @@ int allocate(void** address, size_t size) {
 
 int release(char* address) {
     if (!allocations.erase(address)) return INVALID_VALUE;
+    pinned.erase(address);
     for (Stream* stream : streams) stream->run_until(SIZE_MAX);
     std::free(address);
     return OK;
 }
+
+auto block_holding(char* address) {
+    auto block = allocations.upper_bound(address);
+    if (block == allocations.begin()) return allocations.end();
+    --block;
+    return address < block->first + block->second ? block : allocations.end();
+}
+
+struct Memcpy2D {
+    struct Side {
+        size_t x, y;
+        int memory_type;
+        char *host, *device, *array;
+        size_t pitch;
+    } from, to;
+    size_t width, height;
+};
 
 void* own_symbol(const char* name) {
     Dl_info self;
@@ -119,7 +138,12 @@ int cuCtxPushCurrent(void* context) { return context == &lock ? ++context_depth,
 int cuCtxPopCurrent(void** context) { IN_CONTEXT; return --context_depth, *context = &lock, OK; }
 
 int cuMemAlloc(void** address, size_t size) { IN_CONTEXT; return allocate(address, size); }
-int cuMemHostAlloc(void** address, size_t size, unsigned) { IN_CONTEXT; return allocate(address, size); }
+int cuMemHostAlloc(char** address, size_t size, unsigned) {
+    IN_CONTEXT;
+    const int status = allocate(reinterpret_cast<void**>(address), size);
+    if (!status) pinned.insert(*address);
+    return status;
+}
 int cuMemHostGetDevicePointer(void** address, void* host, unsigned) { IN_CONTEXT; return *address = host, OK; }
 int cuMemFree(char* address) { IN_CONTEXT; return release(address); }
 int cuMemFreeHost(char* address) { IN_CONTEXT; return release(address); }
@@ -133,13 +157,33 @@ int cuMemGetInfo(size_t* available, size_t* total) {
 
 int cuPointerGetAttribute(void* answer, int attribute, char* address) {
     const std::lock_guard<std::recursive_mutex> guard(lock);
-    auto block = allocations.upper_bound(address);
-    if (block == allocations.begin()) return INVALID_VALUE;
-    --block;
-    if (address >= block->first + block->second) return INVALID_VALUE;
+    if (block_holding(address) == allocations.end()) return INVALID_VALUE;
     if (attribute == 9) return *static_cast<int*>(answer) = 0, OK;
     void* const context = std::getenv("EMULATE_OTHER_CONTEXT") ? static_cast<void*>(&streams) : &lock;
     return attribute == 1 ? *static_cast<void**>(answer) = context, OK : INVALID_VALUE;
+}
+
+// For memory that it does not know, the driver answers 0 to the first two and leaves the range unwritten.
+int cuPointerGetAttributes(unsigned count, int* attributes, void** answers, char* address) {
+    IN_CONTEXT;
+    const auto block = block_holding(address);
+    const bool known = block != allocations.end();
+    for (unsigned i = 0; i < count; ++i) {
+        if (attributes[i] == 2) *static_cast<unsigned*>(answers[i]) = !known ? 0 : pinned.count(block->first) ? 1 : 2;
+        else if (attributes[i] == 3) *static_cast<char**>(answers[i]) = known ? address : nullptr;
+        else if (attributes[i] != 11 && attributes[i] != 12) return INVALID_VALUE;
+        else if (known) *static_cast<size_t*>(answers[i]) = attributes[i] == 11 ? size_t(block->first) : block->second;
+    }
+    return OK;
+}
+
+int cuMemcpy2DAsync(const Memcpy2D* job, Stream* stream) {
+    IN_CONTEXT;
+    const auto &from = job->from, &to = job->to;
+    if (from.memory_type != 1 || to.memory_type != 2 || job->width > from.pitch || job->width > to.pitch) return INVALID_VALUE;
+    for (size_t row = 0; row < job->height; ++row)
+        copy(to.device + to.x + (to.y + row) * to.pitch, from.host + from.x + (from.y + row) * from.pitch, job->width, stream);
+    return OK;
 }
 
 int cuMemcpyHtoDAsync(void* to, void* from, size_t size, Stream* s) { IN_CONTEXT; return copy(to, from, size, s); }
