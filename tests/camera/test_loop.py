@@ -205,7 +205,7 @@ def test_two_sources_cannot_share_a_name(detector, clip):
 
 
 def test_the_loop_on_an_emulated_gpu(emulated):
-    assert passes(Path(__file__).with_name("test_loop_on_gpu.py"), emulated) == 2
+    assert passes(Path(__file__).with_name("test_loop_on_gpu.py"), emulated) == 3
 
 
 def test_frames_that_cannot_be_converted_fail_only_their_source(detector, clip, tmp_path):

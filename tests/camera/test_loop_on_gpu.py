@@ -8,7 +8,7 @@ from foveal.camera import Camera, CameraLoop
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.sources import Capture, Source, SourceOptions, open_source
 from support.blobs import blob_frame
-from support.cameras import write_clip
+from support.cameras import HandFedSource, HookedNetwork, write_clip
 from support.devices import DeviceArray, HostBehindDevice
 
 pytestmark = pytest.mark.gpu
@@ -25,6 +25,15 @@ def test_a_video_reaches_the_gpu_as_nv12(gpu_detector, clip):
         results = list(loop)
     assert {result.capture.frame.format for result in results} == {"nv12"}
     assert [result.detections.boxes[0, 0] for result in results] == [n % 8 * 16 for n in range(10)]
+
+
+def test_a_live_run_meets_no_batch_size_for_the_first_time(blob_model):
+    sizes = []
+    network = HostBehindDevice(HookedNetwork(blob_model, sizes.append))
+    cameras = [Camera(f"rtsp://127.0.0.1/{name}") for name in "abc"]
+    sizes.clear()
+    with Detector(network) as detector, CameraLoop(detector, cameras, opener=lambda *_: HandFedSource()):
+        assert sizes == [1, 2, 3]
 
 
 def test_device_frames_are_tiled_and_drawn(gpu_detector, tmp_path):

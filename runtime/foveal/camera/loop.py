@@ -10,6 +10,7 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
+import numpy as np
 from typing_extensions import Self
 
 from foveal.camera.config import Camera
@@ -85,6 +86,8 @@ class CameraLoop:
                 cameras = [cameras]
             chosen = [_as_camera(item) for item in cameras]
             self.state.cameras = describe_cameras(chosen)
+            if detector.on_gpu and any(status.live for status in self.state.cameras):
+                _warm_up(detector, chosen)
             for output in self.state.outputs:
                 output.attach(self.state)
         except BaseException:
@@ -204,6 +207,15 @@ class CameraLoop:
         if failure:
             self.stop()
         self.close()
+
+
+def _warm_up(detector: Detector, cameras: Sequence[Camera]) -> None:
+    """A batch size's first use captures a graph and may compile kernels, which would stall live frames."""
+    tiled = any(camera.grid != (1, 1) for camera in cameras)
+    all_live = all(is_live(Address(camera.text)) for camera in cameras)
+    most = min(len(cameras), detector.max_batch) if all_live and not tiled else detector.max_batch
+    for count in range(1, most + 1):
+        detector.batch([np.zeros((2, 2), np.uint8)] * count)
 
 
 def _as_camera(item: AnySource) -> Camera:
