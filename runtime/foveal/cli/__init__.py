@@ -11,6 +11,8 @@ from foveal.errors import FovealError
 
 # Modules are named, not imported, so that a command loads only what it needs.
 COMMANDS = {
+    "demo": ("foveal_calibration.cli.demo", "take the built-in model through every step, to a video"),
+    "doctor": ("foveal.cli.doctor", "check this machine, and say how to fix what is wrong"),
     "export": ("foveal_export.cli", "turn a checkpoint into an ONNX file"),
     "calibrate": ("foveal_calibration.cli.calibrate", "quantise an ONNX file to INT8"),
     "build": ("foveal.cli.build", "build a TensorRT engine"),
@@ -62,25 +64,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        return _dispatch(words)
+        return dispatch(words)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except FovealError as error:
         message = str(error)
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         package = (error.name or "").partition(".")[0]
         if package not in _EXTRA_OF_MODULE:
             raise
-        message = f"{package} is not installed. Install Foveal with {_EXTRA_OF_MODULE[package]}."
+        if isinstance(error, ModuleNotFoundError):
+            message = f"{package} is not installed. Install Foveal with {_EXTRA_OF_MODULE[package]}."
+        else:
+            message = f"{package} does not load: {error}. `foveal doctor` gives the fix."
     finally:
         log.removeHandler(handler)
     print(f"foveal: {_redacted(message)}", file=sys.stderr)
     return 1
 
 
-def _dispatch(words: list[str]) -> int:
+def dispatch(words: list[str]) -> int:
+    """Run one command, and leave its errors to the caller."""
     parser = _Parser(prog="foveal", description="Take a trained detector to a camera.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():

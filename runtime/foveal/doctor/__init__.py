@@ -1,0 +1,32 @@
+"""What `foveal doctor` looks at. Each check yields findings, and none needs an extra to be installed."""
+
+from collections.abc import Iterator
+
+from foveal.doctor import machine, media, packages
+from foveal.doctor.findings import Finding
+
+_CHECKS = {
+    "System": machine.system,
+    "JetPack": machine.jetpack,
+    "Driver": machine.driver,
+    "CUDA": packages.cuda,
+    "GPU": machine.gpus,
+    "OpenCV": packages.opencv,
+    "ONNX Runtime": packages.onnx_runtime,
+    "TensorRT": packages.tensorrt,
+    "trtexec": packages.trtexec,
+    "Kernels": machine.kernels,
+    "Decoders": media.decoders,
+    "GStreamer": media.gstreamer,
+    "Cameras": media.cameras,
+}
+
+
+def examine() -> Iterator[tuple[str, Finding]]:
+    """Each finding with its topic. A check that fails does not stop the others."""
+    for topic, check in _CHECKS.items():
+        try:
+            for finding in check():
+                yield topic, finding
+        except Exception as error:  # A broken installation can raise anything.
+            yield topic, Finding(f"the check failed: {error}", packages.reinstall_all())
