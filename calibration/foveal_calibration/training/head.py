@@ -6,9 +6,11 @@ This is the differentiable twin of `foveal.cpu.decode`. Rows run by level, ancho
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from foveal.cpu.decode import anchor_table
 from foveal.errors import FovealError
 from foveal.spec import Deltas, Distances, Level, ModelSpec, View
 
@@ -30,9 +32,8 @@ class Head:
         if len({type(level.coding) for level in spec.levels}) > 1:
             raise FovealError("This model's levels code boxes in different ways, which no loss here covers.")
         self.spec = spec
-        self.cells, self.strides, self.sizes = torch.cat([_rows(level) for level in spec.levels], 1).to(
-            device
-        )
+        table = torch.from_numpy(np.concatenate([anchor_table(level) for level in spec.levels]))
+        self.cells, self.strides, self.sizes = table.to(device).unbind(1)
 
     def read(self, outputs: Mapping[str, Tensor]) -> Raw:
         flat = {name: outputs[name].flatten(1).contiguous() for name in self.spec.output_names}
@@ -71,14 +72,6 @@ class Head:
 
     def corners(self, boxes: Tensor) -> Tensor:
         return to_corners(*self.centres_and_sizes(boxes))
-
-
-def _rows(level: Level) -> Tensor:
-    """3 x anchors x 2: each anchor's cell, stride and size."""
-    cell = torch.arange(level.cells).repeat(len(level.anchors))
-    cells = torch.stack([cell % level.columns, cell // level.columns], 1).float()
-    sizes = torch.tensor(level.anchors).float().repeat_interleave(level.cells, 0)
-    return torch.stack([cells, torch.tensor(level.stride).float().expand_as(cells), sizes])
 
 
 def _decode(

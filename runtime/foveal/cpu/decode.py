@@ -1,12 +1,14 @@
 """Raw head outputs to ranked candidates. Only the anchors that pass the threshold are decoded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from foveal.arrays import Array, Floats
-from foveal.spec import Deltas, Distances, Level, ModelSpec, View
+from foveal.spec import MAX_LEVELS, Deltas, Distances, GridOffsets, Level, ModelSpec, View
 from foveal.thresholds import Thresholds
 
 
@@ -28,35 +30,61 @@ def sigmoid(values: Floats) -> Floats:
     return result
 
 
+_NOTHING = Candidates(np.empty((0, 4), np.float32), np.empty(0, np.float32), *np.empty((2, 0), np.intp))
+
+
 def find_candidates(
     outputs: Mapping[str, Array], spec: ModelSpec, reported: Array, thresholds: Thresholds
 ) -> Candidates:
     """Candidates of one image. `reported` lists the class channels that have a label."""
-    floor = np.float32(thresholds.rank_floor(spec))
-    found = [Candidates(np.empty((0, 4), np.float32), np.empty(0, np.float32), reported[:0], reported[:0])]
     with np.errstate(all="ignore"):
-        for index, level in enumerate(spec.levels):
+        found = list(_candidates(outputs, spec, reported, thresholds))
+    if not found:
+        return _NOTHING
+    candidates = Candidates(*map(np.concatenate, zip(*found, strict=True))) if found[1:] else found[0]
+    finite = np.isfinite(candidates.boxes)
+    return candidates if finite.all() else candidates.take(np.flatnonzero(finite.all(axis=1)))
+
+
+def _candidates(
+    outputs: Mapping[str, Array], spec: ModelSpec, reported: Array, thresholds: Thresholds
+) -> Iterator[Candidates]:
+    floor = np.float32(thresholds.rank_floor(spec))
+    # NumPy's cost is in its calls, so levels that code boxes alike, usually all, are decoded together.
+    for coding, levels in groupby(enumerate(spec.levels), lambda pair: pair[1].coding):
+        passed = []
+        for index, level in levels:
             ranks = level_ranks(outputs, spec, level, thresholds)
             if len(reported) < len(spec.labels):
                 ranks = ranks[:, reported]
             best = np.fmax.reduce(ranks, axis=1)
             if spec.scoring == "linear":
                 best[np.isinf(best)] = np.nan
-            anchors, cells = np.nonzero(best > floor)
-            if not len(cells):
+            if not len(places := (best > floor).ravel().nonzero()[0]):
                 continue
-            ranks = ranks[anchors, :, cells]
-            if thresholds.multi_label:
-                rows, classes = np.nonzero(ranks > floor)
-            else:
-                rows, classes = np.arange(len(cells)), (ranks == best[anchors, cells, None]).argmax(axis=1)
+            anchors, cells = np.divmod(places, level.cells)
             values = view_values(outputs, level, level.boxes, level.box_values)[anchors, :, cells]
-            boxes = corners(values, level, anchors, cells)[rows]
-            found.append(
-                Candidates(boxes, ranks[rows, classes], reported[classes], np.full(len(rows), index))
-            )
-    candidates = Candidates(*map(np.concatenate, zip(*found, strict=True)))
-    return candidates.take(np.flatnonzero(np.isfinite(candidates.boxes).all(axis=1)))
+            priors = anchor_table(level).take(places, axis=0)
+            passed.append((ranks[anchors, :, cells], best.take(places), values, priors, [index] * len(cells)))
+        if not passed:
+            continue
+        ranks, best, values, priors, indices = map(np.concatenate, zip(*passed, strict=True))
+        boxes = _decode(values, coding, priors)
+        if thresholds.multi_label:
+            rows, classes = np.nonzero(ranks > floor)
+            yield Candidates(boxes[rows], ranks[rows, classes], reported[classes], indices[rows])
+        else:
+            yield Candidates(boxes, best, reported[(ranks == best[:, None]).argmax(axis=1)], indices)
+
+
+@lru_cache(maxsize=2 * MAX_LEVELS)
+def anchor_table(level: Level) -> Floats:
+    """Anchors x 3 x 2, by anchor, row and column: each one's cell, stride and size, as (x, y)."""
+    table = np.empty((len(level.anchors), level.rows, level.columns, 3, 2), np.float32)
+    table[..., 0, :] = np.indices((level.columns, level.rows)).T
+    table[..., 1, :] = level.stride
+    table[..., 2, :] = np.array(level.anchors)[:, None, None]
+    return table.reshape(-1, 3, 2)
 
 
 def view_values(outputs: Mapping[str, Array], level: Level, view: View, count: int) -> Floats:
@@ -91,25 +119,29 @@ def level_ranks(
 
 def corners(values: Floats, level: Level, anchors: Array, cells: Array) -> Floats:
     """N x 4 corners in input pixels, from the box values of N anchors."""
-    coding = level.coding
-    cell = np.stack([cells % level.columns, cells // level.columns], axis=1).astype(np.float32)
-    stride = np.array(level.stride, np.float32)
+    return _decode(values, level.coding, anchor_table(level)[anchors * level.cells + cells])
+
+
+def _decode(values: Floats, coding: Distances | GridOffsets | Deltas, priors: Floats) -> Floats:
+    # Anchors go on the last axis, along which NumPy is fast.
+    cell, stride, anchor = priors.transpose(1, 2, 0).copy()
+    values = values.T.copy()
     if isinstance(coding, Distances):
         if coding.bins > 1:
-            shares = _softmax(values.reshape(-1, 4, coding.bins), axis=2)
-            values = np.dot(shares, np.arange(coding.bins, dtype=np.float32))
-        return np.hstack([(cell + 0.5 - values[:, :2]) * stride, (cell + 0.5 + values[:, 2:]) * stride])
-    anchor = np.array(level.anchors, np.float32)[anchors]
+            shares = _softmax(values.reshape(4, coding.bins, -1), axis=1)
+            values = (shares * np.arange(coding.bins, dtype=np.float32)[:, None]).sum(axis=1)
+        centre = cell + 0.5
+        return np.concatenate([(centre - values[:2]) * stride, (centre + values[2:]) * stride]).T
     if isinstance(coding, Deltas):
-        deltas: Array = values / np.array(coding.weights, np.float32)
-        centre = (cell + coding.origin) * stride + deltas[:, :2] * anchor
-        growth = np.exp(np.minimum(deltas[:, 2:], coding.max_log_size))
+        deltas: Array = values / np.array(coding.weights, np.float32)[:, None]
+        centre = (cell + coding.origin) * stride + deltas[:2] * anchor
+        growth = np.exp(np.minimum(deltas[2:], coding.max_log_size))
     else:
-        offset = sigmoid(values[:, :2]) if coding.centre == "sigmoid" else values[:, :2]
+        offset = sigmoid(values[:2]) if coding.centre == "sigmoid" else values[:2]
         centre = (cell + 0.5 + (offset - 0.5) * coding.spread) * stride
         if coding.size == "exp":
-            growth = np.exp(values[:, 2:])
+            growth = np.exp(values[2:])
         else:
-            growth = np.square(values[:, 2:] if coding.size == "square" else 2 * sigmoid(values[:, 2:]))
+            growth = np.square(values[2:] if coding.size == "square" else 2 * sigmoid(values[2:]))
     half = anchor * growth * 0.5
-    return np.hstack([centre - half, centre + half])
+    return np.concatenate([centre - half, centre + half]).T

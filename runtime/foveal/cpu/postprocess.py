@@ -27,17 +27,21 @@ class Postprocessor:
         """`outputs` holds one image's tensors, by name."""
         selection = self._spec.selection
         found = find_candidates(outputs, self._spec, self._reported, thresholds)
+        if not len(found.ranks):
+            return Detections(found.boxes.copy(), found.ranks.copy(), self._class_ids[:0].copy(), self._names)
         order = _best_first(found.ranks)
         if selection.top_k and len(order) > selection.top_k[1]:
             groups = found.levels if selection.top_k[0] == "level" else found.classes
             order = order[_place_in_group(groups[order]) < selection.top_k[1]]
-        boxes = placement.clip(found.boxes[order]) if selection.clip_before_nms else found.boxes[order]
-        classes = None if thresholds.agnostic else found.classes[order]
-        kept = found.take(order[suppress(boxes, classes, thresholds.iou, self._max_detections)])
+        boxes, classes = found.boxes.take(order, axis=0), found.classes[order]
+        if selection.clip_before_nms:
+            boxes = placement.clip(boxes)
+        kept = suppress(boxes, None if thresholds.agnostic else classes, thresholds.iou, self._max_detections)
+        ranks = found.ranks[order[kept]]
         return Detections(
-            placement.to_frame(kept.boxes),
-            sigmoid(kept.ranks) if ranks_by_logit(self._spec) else kept.ranks,
-            self._class_ids[kept.classes],
+            placement.to_frame(boxes.take(kept, axis=0)),
+            sigmoid(ranks) if ranks_by_logit(self._spec) else ranks,
+            self._class_ids[classes[kept]],
             self._names,
             overflowed=len(found.ranks) > MAX_CANDIDATES,
         )

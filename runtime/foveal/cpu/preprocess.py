@@ -49,10 +49,12 @@ def fit_into(tensor: Floats, frame: Frame, target: Input) -> Placement:
     constants = np.array([target.pad, target.mean, target.scale], np.float32).T
     for plane, channel, (pad, mean, scale) in zip(tensor, channels, constants, strict=True):
         rows = plane[top : top + height]
-        plane[:top] = plane[top + height :] = (pad - mean) * scale
-        rows[:, :left] = rows[:, left + width :] = (pad - mean) * scale
-        centred = np.subtract(channel, mean, dtype=np.float32) if mean else channel
-        np.multiply(centred, scale, out=rows[:, left : left + width], dtype=np.float32)
+        plane[:top] = plane[top + height :] = rows[:, :left] = rows[:, left + width :] = pad
+        rows[:, left : left + width] = channel
+        # In place, while the plane is in the cache, this beats one step that converts and scales.
+        if mean:
+            plane -= mean
+        plane *= scale
     return placement
 
 
