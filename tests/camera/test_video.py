@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import av
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from foveal import FovealError
 from foveal.cpu.preprocess import to_bgr
 from foveal.sources import SourceOptions, jetson, open_source
+from foveal.sources.av_frames import Converter, Orientation
 from support.blobs import blob_frame
 from support.cameras import H264, moving_blob, write_clip
 from support.devices import real_only
@@ -132,6 +135,13 @@ def test_without_nvdec_frames_still_come_as_nv12(clip):
     assert ("NVDEC" in source.description) == frames[0].on_device
 
 
+def test_a_gpu_frame_keeps_its_colours_where_pyav_17_drops_the_tags(monkeypatch):
+    on_gpu = SimpleNamespace(format=SimpleNamespace(name="cuda"), colorspace=9, color_range=2)
+    monkeypatch.setattr(Converter, "_reformat", lambda *_: av.VideoFrame(64, 32, "nv12"))
+    frame = Converter(Orientation(flip=True), for_gpu=True)(on_gpu)
+    assert (frame.matrix, frame.full_range) == ("bt2020", True)
+
+
 @pytest.mark.gpu
 @real_only
 def test_nvdec_frames_stay_on_the_gpu_and_match_ffmpegs(tmp_path):
@@ -155,6 +165,17 @@ def test_the_jetson_route_gives_the_same_frames_and_times(clip):
     assert blob_columns(to_bgr(capture.frame) for capture in captures) == [n % 8 for n in range(40)]
     with av.open(str(clip)) as container:
         assert [capture.time for capture in captures] == [frame.time for frame in container.decode(video=0)]
+
+
+@pytest.mark.usefixtures("as_jetson")
+def test_the_jetson_route_reads_a_bt709_video_as_the_bt601_that_it_becomes(tmp_path):
+    tags = ("-colorspace", "bt709", "-color_primaries", "bt709", "-color_trc", "bt709")
+    encoding = ("-vf", "scale=out_color_matrix=bt709", *tags, *H264)
+    path = write_clip(tmp_path / "a.mp4", [np.full((64, 128, 3), COLOUR, np.uint8)] * 2, *encoding)
+    with open_source(path, SourceOptions(gpu=0)) as source:
+        frame = next(iter(source)).frame
+    assert (frame.matrix, frame.full_range) == ("bt601", False)
+    assert np.abs(to_bgr(frame).astype(int) - COLOUR).max() <= 5
 
 
 @pytest.mark.usefixtures("as_jetson")

@@ -53,7 +53,7 @@ class Orientation(NamedTuple):
             pixels = cv2.flip(pixels, -1 if self.mirror and self.flip else int(self.mirror))
         return pixels
 
-    def nv12(self, luma: Array, chroma: Array, colour: dict[str, Any]) -> Frame:
+    def nv12(self, luma: Array, chroma: Array, **colour: Any) -> Frame:
         """`chroma` is H/2 x W/2 x 2."""
         return Frame(self.apply(luma), "nv12", chroma=self.apply(chroma), **colour)
 
@@ -81,9 +81,10 @@ class Converter:
         if layout in ("yuv420p", "yuvj420p"):
             pairs = cv2.merge([_plane(decoded, 1), _plane(decoded, 2)])
         else:
+            # This keeps the matrix and range. The result's tags do not: PyAV 17 loses a GPU frame's.
             decoded = self._reformat(decoded, "nv12")
-            pairs, colour = _plane(decoded, 1, 2), colour_of(decoded)
-        return self._orientation.nv12(_plane(decoded, 0)[..., 0], pairs, colour)
+            pairs = _plane(decoded, 1, 2)
+        return self._orientation.nv12(_plane(decoded, 0)[..., 0], pairs, **colour)
 
     def _reformat(self, decoded: VideoFrame, layout: str) -> VideoFrame:
         with self._lock:

@@ -57,8 +57,9 @@ class DecodedSource(Source):
         summary = f"{first.width}x{first.height} {codec}, decoded"
         if self._wants_hardware and jetson.decodes(codec, first.format.name):
             self.description = f"{summary} by {jetson.DECODER}"
+            colour_of(first)  # Refuses what the other decoders refuse.
             yield from jetson.decode(
-                self._stream, chain(opening, packets), orientation, colour_of(first), self.live, self._options
+                self._stream, chain(opening, packets), orientation, self.live, self._options
             )
             return
         self.description = (

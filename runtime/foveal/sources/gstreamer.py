@@ -5,6 +5,7 @@ import re
 import select
 import shlex
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -26,16 +27,16 @@ from foveal.sources.kinds import is_live
 _INSTALL = "Install gstreamer1.0-tools and gstreamer1.0-plugins-base, -good and -bad."
 _FINAL_APPSINK = re.compile(r"!\s*appsink\b[^!]*$")  # As in pipelines written for OpenCV.
 _NOT_BUILT = "WARNING: erroneous pipeline"
+_CAMERA_FAULT = "Error generated"  # After this, nvarguscamerasrc ends its stream as if all were well.
 _PIPE_BYTES = 2**20
+_SECONDS_TO_STOP = 3
 
 
 @cache
 def has_element(name: str) -> bool:
-    inspect = shutil.which("gst-inspect-1.0")
-    return (
-        inspect is not None
-        and not subprocess.run([inspect, "--exists", name], capture_output=True).returncode
-    )
+    # A bare --exists denies an element whose version is below GStreamer's, such as nvarguscamerasrc.
+    command = ["gst-inspect-1.0", "--exists", "--atleast-version=0.0", name]
+    return bool(shutil.which(command[0])) and not subprocess.run(command, capture_output=True).returncode
 
 
 class Pipeline:
@@ -60,6 +61,8 @@ class Pipeline:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
                 pass_fds=[writing],
+                env=os.environ | {"LANGUAGE": "en"},  # Its messages are read below.
+                restore_signals=False,  # A closed pipe is then an error that it stops at, and no SIGPIPE.
                 start_new_session=True,  # Ctrl-C is for Foveal, which then ends the child.
             )
         except OSError:
@@ -72,6 +75,7 @@ class Pipeline:
         self._frames = os.fdopen(reading, "rb", buffering=0)
         self._readable = select.poll()
         self._readable.register(reading, select.POLLIN)
+        self._asked_to_stop = threading.Lock()
         self._messages: deque[bytes] = deque(maxlen=50)
         self._listener = threading.Thread(target=self._listen, name="foveal-gstreamer", daemon=True)
         self._listener.start()
@@ -83,11 +87,13 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[tuple[Frame, float | None]]:
         yield from read_frames(self._read)
-        if self._process.wait():
-            self._listener.join(1)
-            lines = [line.decode(errors="replace").strip() for line in list(self._messages)]
-            causes = [line for line in lines if line.startswith(("ERROR", _NOT_BUILT))]
-            cause = self._scrub(causes[0] if causes else f"exit status {self._process.returncode}")
+        status = self._process.wait()
+        self._listener.join(1)
+        lines = [line.decode(errors="replace").strip() for line in list(self._messages)]
+        faults = ("ERROR", _NOT_BUILT, _CAMERA_FAULT) if status else _CAMERA_FAULT
+        causes = [line for line in lines if line.startswith(faults)]
+        if status or causes:
+            cause = self._scrub(causes[0] if causes else f"exit status {status}")
             kind = SetupError if causes and causes[0].startswith(_NOT_BUILT) else FovealError
             raise kind(f"GStreamer failed: {cause.rstrip('.')}.")
 
@@ -102,13 +108,27 @@ class Pipeline:
             filled += count
         return content
 
-    def kill(self) -> None:
+    def _ask_to_stop(self) -> bool:
+        """A killed client can leave a Jetson's camera daemon stuck. A second SIGINT would kill."""
+        if first := self._asked_to_stop.acquire(blocking=False):
+            self._process.send_signal(signal.SIGINT)
+        return first
+
+    def _await_end(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_STOP)
         self._process.kill()
+        self._process.wait()
+
+    def stop(self) -> None:
+        """From any thread, without waiting."""
+        if self._ask_to_stop():  # Not a daemon, so that the child never outlives Foveal.
+            threading.Thread(target=self._await_end, name="foveal-gstreamer-end", daemon=False).start()
 
     def close(self) -> None:
-        self.kill()
-        self._process.wait()
+        self._ask_to_stop()
         self._frames.close()
+        self._await_end()
         with suppress(OSError):
             self.input.close()
 
@@ -132,7 +152,7 @@ class PipelineSource(Source):
             raise FovealError(f"{self._name} ended its stream.")
 
     def interrupt(self) -> None:
-        self._pipeline.kill()
+        self._pipeline.stop()
 
     def close(self) -> None:
         super().close()

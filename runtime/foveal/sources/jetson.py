@@ -21,6 +21,8 @@ DECODER = "nvv4l2decoder"
 TO_HOST = "nvvidconv"
 CAMERA = "nvarguscamerasrc"
 
+# nvvidconv converts to limited-range BT.601 whatever it is given, and does not say so unless asked.
+_HOST_CAPS = "video/x-raw,format=NV12,colorimetry=bt601"
 _PARSERS = {"h264": "h264parse", "hevc": "h265parse"}
 _LAYOUTS = {"h264": ("yuv420p", "yuvj420p"), "hevc": ("yuv420p", "yuvj420p", "yuv420p10le")}
 
@@ -41,10 +43,8 @@ def open_csi_camera(address: Address, options: SourceOptions) -> Source:
 def csi_pipeline(sensor: int, options: SourceOptions) -> str:
     (width, height), rate = options.size, Fraction(options.fps).limit_denominator(1001)
     mode = f"width={width},height={height},framerate={rate.numerator}/{rate.denominator}"
-    return (
-        f"{CAMERA} sensor-id={sensor} ! video/x-raw(memory:NVMM),format=NV12,{mode} "
-        f"! {TO_HOST} ! video/x-raw,format=NV12"
-    )
+    on_device = f"video/x-raw(memory:NVMM),format=NV12,{mode}"
+    return f"{CAMERA} sensor-id={sensor} ! {on_device} ! {TO_HOST} ! {_HOST_CAPS}"
 
 
 def decodes(codec: str, layout: str) -> bool:
@@ -55,13 +55,12 @@ def decode(
     stream: Any,
     packets: Iterator[Any],
     orientation: "Orientation",
-    colour: dict[str, Any],
     live: bool,
     options: SourceOptions,
 ) -> Iterator[tuple[Frame, int | None]]:
     """Frames and their timestamps. FFmpeg still reads the stream, so no password reaches a command line."""
     parser = _PARSERS[stream.codec_context.codec.canonical_name]
-    elements = f"fdsrc blocksize=65536 ! {parser} ! {DECODER} ! {TO_HOST} ! video/x-raw,format=NV12"
+    elements = f"fdsrc blocksize=65536 ! {parser} ! {DECODER} ! {TO_HOST} ! {_HOST_CAPS}"
     pipeline = Pipeline(elements.split(), options.timeout if live else None)
     stamps: list[tuple[int, bool]] = []
     failures: list[Exception] = []
@@ -86,7 +85,7 @@ def decode(
                 stamp, hidden = heapq.heappop(stamps) if stamps else (None, False)
                 if not hidden:
                     luma, chroma = frame.planes
-                    yield orientation.nv12(luma, chroma, colour), stamp  # type: ignore[arg-type]
+                    yield orientation.nv12(luma, chroma), stamp  # type: ignore[arg-type]
     except FovealError as error:
         raise FovealError(f"{error} To do without {DECODER}, pass --decoder software.") from None
     finally:
