@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from foveal.build.half import is_half
 from foveal.build.installed import load_library
 from foveal.cli import main
 from foveal.networks.tensorrt import TensorRTNetwork
-from foveal.onnx_files import save_model
+from foveal.onnx_files import load_model, save_model
 from support.blobs import blob_detector, blob_frame
 from support.tensorrt_stand_in import StandIn
 
@@ -133,6 +134,42 @@ def test_engine_from_bare_trtexec_finds_its_spec(tensorrt, blob_model, engine):
 def test_refused_engine_is_explained(tensorrt, blob_model, engine, make, cause):
     engine.write_bytes(make(lambda **origin: tensorrt.plan(blob_model.read_bytes(), **origin)))
     with pytest.raises(FovealError, match=f"(?s){cause}.*foveal build MODEL.onnx -o '.*my model.engine'"):
+        Detector(engine)
+
+
+@pytest.mark.parametrize(
+    ("name", "claim", "cause"),
+    [
+        ("score", {"shape": lambda n: [n, 3, 4, 7]}, "output 'score' does not match its spec"),
+        ("score", {"shape": lambda n: [n, 3, -1, 8]}, "'score' has no fixed size"),
+        ("score", {"shape": lambda n: [9, 3, 4, 8]}, r"\(9, 3, 4, 8\) for a batch of 4"),
+        ("score", {"shape": lambda n: [max(2 * n, -1), 3, 4, 8]}, r"\(8, 3, 4, 8\) for a batch of 4"),
+        ("score", {"dtype": "INT8"}, "not plain FP32 or FP16"),
+        ("score", {"dtype": "HALF"}, "outputs all one of the two"),
+        ("score", {"format": "CHW32"}, "not plain FP32 or FP16"),
+        ("extra", {"shape": lambda n: [n, -1]}, "'extra' has no fixed size"),
+        ("extra", {"shape": lambda n: [1000, 4]}, r"\(1000, 4\) for a batch of 4"),
+        ("input", {"shape": lambda n: [n, 3, 64, 64]}, "input does not match its spec"),
+        ("input", {"shape": lambda n: [257, 3, 64, 128]}, "takes batches of 257"),
+        ("input", {"shape": lambda n: [0, 3, 64, 128]}, "takes batches of 0"),
+    ],
+)
+def test_engine_that_misfits_its_spec_never_runs(tensorrt, blob_model, engine, name, claim, cause):
+    engine.write_bytes(tensorrt.plan(blob_model.read_bytes(), batches=[1, 4, 4]))
+    shutil.copy(f"{blob_model}.spec.json", engine.parent)
+    tensorrt.claims = {load_model(blob_model)[1].input_name if name == "input" else name: claim}
+    with pytest.raises(FovealError, match=cause):
+        Detector(engine).batch([FRAME] * 4)
+    assert not any(context.addresses for context in tensorrt.contexts)
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda text: text[:-20], lambda text: text.replace('"columns": 8', '"columns": 800')]
+)
+def test_cut_or_edited_spec_is_refused(tensorrt, blob_model, engine, edit):
+    engine.write_bytes(tensorrt.plan(blob_model.read_bytes()))
+    Path(f"{engine}.spec.json").write_text(edit(Path(f"{blob_model}.spec.json").read_text()))
+    with pytest.raises(FovealError, match=r"No spec in .* belongs to my model.engine"):
         Detector(engine)
 
 

@@ -68,13 +68,18 @@ def checked(real, **members):
 
 
 class StandIn:
-    """`builds` lists each build's settings. `spoil` alters an engine's outputs, as a miscompile would."""
+    """`builds` lists each build's settings. `spoil` alters an engine's outputs, as a miscompile would.
+
+    `claims` has what an engine says of a tensor, by name, in place of the truth: its `dtype`, its `format`,
+    or its `shape` as a function of the batch, which is -1 until a context fixes it.
+    """
 
     def __init__(self, monkeypatch):
         monkeypatch.syspath_prepend(os.environ["TENSORRT_BINDINGS"])
         self.real = real = importlib.import_module("tensorrt_bindings")
         self.version = tuple(map(int, real.__version__.split(".")[:3]))
         self.builds, self.contexts, self.spoil = [], [], lambda outputs: outputs
+        self.claims = {}
         replaced = {"Builder": self.builder, "OnnxParser": self.parser, "Runtime": self.runtime}
         monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(**vars(real) | replaced))
 
@@ -139,19 +144,30 @@ class StandIn:
 
     def engine(self, content, batches):
         real, (spec, tensors) = self.real, describe(open_session(content), content)
-        names, modes = list(tensors), real.TensorIOMode
+        names, modes = list(tensors | self.claims), real.TensorIOMode
+
+        def dtype_of(name):
+            is_half = name in tensors and tensors[name].dtype == np.float16
+            return getattr(real.DataType, self._claim(name, "dtype", "HALF" if is_half else "FLOAT"))
+
         return checked(
             real.ICudaEngine,
             num_io_tensors=len(names),
             device_memory_size_v2=1000,
             get_tensor_name=names.__getitem__,
             get_tensor_mode=lambda name: modes.INPUT if name == spec.input_name else modes.OUTPUT,
-            get_tensor_dtype=lambda name: real.float16 if tensors[name].dtype == np.float16 else real.float32,
-            get_tensor_format=lambda name: real.TensorFormat.LINEAR,
-            get_tensor_shape=lambda name: real.Dims([-1 if batches else 1, *tensors[name].shape]),
+            get_tensor_dtype=dtype_of,
+            get_tensor_format=lambda name: getattr(real.TensorFormat, self._claim(name, "format", "LINEAR")),
+            get_tensor_shape=lambda name: self._shape(tensors, name, -1 if batches else 1),
             get_tensor_profile_shape=lambda name, _: [real.Dims([n, *tensors[name].shape]) for n in batches],
             create_execution_context=lambda _: self.context(OnnxCpuNetwork(content), tensors, batches or [1]),
         )
+
+    def _claim(self, name, topic, truth):
+        return self.claims.get(name, {}).get(topic, truth)
+
+    def _shape(self, tensors, name, batch):
+        return self.real.Dims(self._claim(name, "shape", lambda batch: [batch, *tensors[name].shape])(batch))
 
     def context(self, network, tensors, batches):
         state = SimpleNamespace(addresses={}, batch=None, memory=0)
@@ -177,6 +193,7 @@ class StandIn:
         return checked(
             self.real.IExecutionContext,
             set_input_shape=set_input_shape,
+            get_tensor_shape=lambda name: self._shape(tensors, name, state.batch),
             set_device_memory=lambda address, size: setattr(state, "memory", size),
             set_tensor_address=lambda name, address: state.addresses.update({name: address}) or True,
             execute_async_v3=execute_async_v3,

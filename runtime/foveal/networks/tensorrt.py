@@ -23,6 +23,7 @@ class TensorRTNetwork(DeviceNetwork):
 
     def __init__(self, path: Path, gpu: int = 0, *, plan: bytes = b"", spec: ModelSpec | None = None) -> None:
         plan = plan or path.read_bytes()
+        self._path = path
         self._library = library = load_library()
         built = origin(plan)
         dla = built.dla if built else None
@@ -37,7 +38,7 @@ class TensorRTNetwork(DeviceNetwork):
             self._engine = engine = runtime.deserialize_cuda_engine(plan)
             if engine is None:
                 raise explain_refusal(path, plan, library.target, device.name, library.take_errors())
-            self._read_tensors(path, spec)
+            self._read_tensors(spec)
             self._scratch = DeviceMemory(device, engine.device_memory_size_v2)
             if library.target.rtx:
                 self._rtx = rtx.Contexts(library.trt, engine, plan, device.name)
@@ -46,8 +47,8 @@ class TensorRTNetwork(DeviceNetwork):
             f"{library.target}{precision} on {device.name}{'' if dla is None else f' DLA {dla}'}"
         )
 
-    def _read_tensors(self, path: Path, spec: ModelSpec | None) -> None:
-        trt, engine = self._library.trt, self._engine
+    def _read_tensors(self, spec: ModelSpec | None) -> None:
+        trt, engine, path = self._library.trt, self._engine, self._path
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.spec = spec or find_spec(path, inputs[0] if len(inputs) == 1 else "")
@@ -65,8 +66,8 @@ class TensorRTNetwork(DeviceNetwork):
         if self.max_batch < 0:
             smallest, _, largest = engine.get_tensor_profile_shape(inputs[0], 0)
             self._min_batch, self.max_batch = smallest[0], largest[0]
-        if self.max_batch > MAX_BATCH:
-            raise FovealError(f"{path} takes batches of {self.max_batch}. Build it for {MAX_BATCH} or fewer.")
+        if not 0 < self.max_batch <= MAX_BATCH:
+            raise FovealError(f"{path} takes batches of {self.max_batch}. Build it for 1 to {MAX_BATCH}.")
 
     def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
         batch = max(batch, self._min_batch)  # The spare images' results are never read.
@@ -87,6 +88,13 @@ class TensorRTNetwork(DeviceNetwork):
         self._require(
             context is not None and context.set_input_shape(name, (batch, *self.tensors[name].shape))
         )
+        # TensorRT is given addresses without sizes, and only a context knows what an engine's -1 becomes.
+        for name, tensor in self.tensors.items():
+            if (shape := tuple(context.get_tensor_shape(name))) != (batch, *tensor.shape):
+                raise FovealError(
+                    f"{self._path} does not match its spec: {name!r} has the shape {shape} for a batch of "
+                    f"{batch}. Make the model again with `foveal export`, then `foveal build`."
+                )
         context.set_device_memory(self._scratch.address, self._scratch.size)
         return context
 
