@@ -25,7 +25,8 @@ class OnnxGpuNetwork(DeviceNetwork):
         self.gpu = gpu
         device = Device(gpu)
         with device, redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
-            onnxruntime.preload_dlls()
+            if hasattr(onnxruntime, "preload_dlls"):  # Not in 1.20.
+                onnxruntime.preload_dlls()
             self._stream = Stream(device)  # The provider is tied to one stream for good.
             settings = {
                 "device_id": str(gpu),
