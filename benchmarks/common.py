@@ -1,18 +1,30 @@
-"""What the benchmarks share: their data, the two exports, and tables."""
+"""What the benchmarks share: their data, the two exports, taking turns, and tables."""
 
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
+from time import perf_counter, sleep
 
 import cv2
 import numpy as np
+
+from foveal.gpu.presence import has_gpu
 
 DATA = Path(os.environ.get("FOVEAL_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 WEIGHTS = DATA / "models" / "yolov8n.pt"
 INPUT = (640, 384)
 FRAME_SIZES = {"720p": (1280, 720), "1080p": (1920, 1080), "4K": (3840, 2160)}
+
+WARM_UP_ROUNDS = 2
+# A child inherits the peak memory of the process that starts it, so a small one stands between.
+LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
@@ -41,13 +53,33 @@ def foveal_onnx(folder, **options):
     return folder / "foveal.onnx"
 
 
-def ultralytics_onnx(folder, **options):
+def ultralytics_export(folder, format, **options):
     from ultralytics import YOLO
 
     with contextlib.redirect_stdout(sys.stderr):
         return YOLO(shutil.copyfile(WEIGHTS, folder / "peer.pt")).export(
-            format="onnx", simplify=False, **options
+            format=format, simplify=False, **options
         )
+
+
+def cost_of(command):
+    """Seconds, and peak memory in MiB."""
+    start = perf_counter()
+    peak = subprocess.check_output(
+        [sys.executable, "-S", "-c", LAUNCHER, *command], stderr=subprocess.DEVNULL
+    )
+    return perf_counter() - start, int(peak) / 1024
+
+
+def take_turns(measures, rounds):
+    """Calls each measure with the round's number, in turn. Gives each one's results as an array."""
+    results = [[] for _ in measures]
+    for number in range(WARM_UP_ROUNDS + rounds):
+        for measure, taken in zip(measures, results, strict=True):
+            if not has_gpu():
+                sleep(0.1)  # A peer's threads spin on after its call, and would take a core.
+            taken.append(measure(number))
+    return [np.array(taken[WARM_UP_ROUNDS:]) for taken in results]
 
 
 def print_table(header, rows):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from common import DATA, print_table, ultralytics_onnx
+from common import DATA, print_table, ultralytics_export
 from msgspec.structs import replace
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
@@ -74,7 +74,9 @@ def ultralytics_int8(folder, size, names):
         # A copy, because Ultralytics writes a cache beside its data.
         shutil.copytree(CALIBRATION, folder / "images", dirs_exist_ok=True)
         (folder / "data.yaml").write_text(f"train: images\nval: images\nnames: {names}\n")
-        Path(ultralytics_onnx(folder, imgsz=size, quantize=8, data=str(folder / "data.yaml"))).replace(path)
+        Path(
+            ultralytics_export(folder, "onnx", imgsz=size, quantize=8, data=str(folder / "data.yaml"))
+        ).replace(path)
     return path
 
 

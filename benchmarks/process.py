@@ -7,10 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 
 import cv2
-from common import DATA, FRAME_SIZES, INPUT, foveal_onnx, print_table, scene, ultralytics_onnx
+from common import DATA, FRAME_SIZES, INPUT, cost_of, foveal_onnx, print_table, scene, ultralytics_export
 
 PEER = """
 import json, sys
@@ -20,21 +19,6 @@ with open(sys.argv[3], "w") as lines:
     for result in model.predict(sys.argv[2], stream=True, device="cpu", verbose=False):
         print(json.dumps(result.summary()), file=lines)
 """
-# A child inherits the peak memory of the process that starts it, so a small one stands between.
-LAUNCHER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
-
-def cost_of(command):
-    """Seconds, and peak memory in MiB."""
-    start = perf_counter()
-    peak = subprocess.check_output(
-        [sys.executable, "-S", "-c", LAUNCHER, *command], stderr=subprocess.DEVNULL
-    )
-    return perf_counter() - start, int(peak) / 1024
 
 
 def compare(ours, theirs, source, rounds):
@@ -70,8 +54,10 @@ def main():
         encode = ["-vf", "scale=1920:1080", "-frames:v", str(frames), "-preset", "veryfast", "-an"]
         subprocess.run(["ffmpeg", "-v", "error", "-i", source, *encode, video], check=True)
         ours = foveal_onnx(folder)
-        start, memory = compare(ours, ultralytics_onnx(folder, imgsz=INPUT[::-1]), photograph, rounds=5)
-        whole, video_memory = compare(ours, ultralytics_onnx(folder), video, rounds=1)
+        start, memory = compare(
+            ours, ultralytics_export(folder, "onnx", imgsz=INPUT[::-1]), photograph, rounds=5
+        )
+        whole, video_memory = compare(ours, ultralytics_export(folder, "onnx"), video, rounds=1)
     figures = {
         "One 1080p photograph, whole process, s": start,
         "Its peak memory, MiB": memory,

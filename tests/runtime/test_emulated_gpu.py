@@ -10,7 +10,14 @@ from support.tensorrt_stand_in import VERSIONS, environment_for
 
 
 @pytest.mark.parametrize(
-    "name", ["test_fit_kernel.py", "test_selection_kernels.py", "test_pipeline.py", "test_doctor.py"]
+    "name",
+    [
+        "test_fit_kernel.py",
+        "test_selection_kernels.py",
+        "test_pipeline.py",
+        "test_doctor.py",
+        "test_benchmarks.py",
+    ],
 )
 def test_gpu_path(emulated, name):
     assert passes(name, emulated)
