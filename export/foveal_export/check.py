@@ -14,7 +14,7 @@ from foveal.frames import Frame
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.spec import ModelSpec
 from foveal.thresholds import Thresholds, ranks_by_logit
-from foveal_export.checkpoint import Checkpoint, Decoded
+from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint, Decoded
 
 _BOXES_PER_LEVEL = 50
 _PIXELS = 0.25
@@ -45,7 +45,10 @@ def check_export(model: onnx.ModelProto, checkpoint: Checkpoint) -> int:
         raise FovealError(
             "The model's outputs are not finite, so its weights are broken. Nothing was written."
         )
-    expected = checkpoint.reference(picture) if checkpoint.reference else _through_spec(checkpoint, image)
+    try:
+        expected = checkpoint.reference(picture) if checkpoint.reference else _through_spec(checkpoint, image)
+    except MISFIT_ERRORS as error:
+        raise _differs(f"the source's own decoding fails ({type(error).__name__}: {error})") from error
     if expected.scores.shape != (spec.box_count, len(checkpoint.spec.labels)):
         raise _differs(
             f"the source has {expected.scores.shape} anchors and classes, and the spec "

@@ -25,6 +25,9 @@ class Decoded(NamedTuple):
 
 Reference = Callable[[Array], Decoded]
 
+# What Python, NumPy and PyTorch raise when a file's parts are missing or do not fit together.
+MISFIT_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
 
 @dataclass
 class Checkpoint(ABC):

@@ -10,11 +10,9 @@ from foveal.build.half import is_half, is_quantised
 from foveal.build.plans import describe_engine
 from foveal.errors import FovealError
 from foveal.networks.choice import is_engine
-from foveal.onnx_files import metadata_of, spec_of
+from foveal.onnx_files import is_exported, load_model, spec_of
 from foveal.spec import ModelSpec
-from foveal.spec_files import METADATA_KEY
 from foveal_export.graph.cost import multiply_adds
-from foveal_export.graph.files import load_foreign
 
 _FITS = {"letterbox": "centred letterbox", "top_left": "padded right and bottom", "stretch": "stretched"}
 
@@ -24,8 +22,9 @@ def describe(source: str, **options: Any) -> dict[str, str]:
     path = Path(source)
     if path.is_file() and is_engine(path):
         kind, (spec, facts) = "TensorRT engine", describe_engine(path)
-    elif model := _exported(path):
-        kind, spec, facts = "ONNX file from Foveal", spec_of(model, path), _graph_facts(model)
+    elif is_exported(path):
+        model, spec = load_model(path)
+        kind, facts = "ONNX file from Foveal", _graph_facts(model)
     else:
         from foveal_export.exporting import to_onnx
         from foveal_export.opening import open_checkpoint
@@ -36,11 +35,6 @@ def describe(source: str, **options: Any) -> dict[str, str]:
     if options:
         raise FovealError(f"{path} is already exported, so options for a source model cannot change it.")
     return {"kind": kind, **_spec_facts(spec), **facts}
-
-
-def _exported(path: Path) -> onnx.ModelProto | None:
-    model = load_foreign(path) if path.suffix.lower() == ".onnx" else None
-    return model if model and METADATA_KEY in metadata_of(model) else None
 
 
 def _spec_facts(spec: ModelSpec) -> dict[str, str]:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath
-from foveal.spec import Label
+from foveal.spec import MAX_CLASSES, Label
 from foveal_export.options import Options, assume
 
 Labels = tuple[Label | None, ...]
@@ -39,13 +40,16 @@ def make_labels(
     `has_background` is for libraries whose ids start at 1: there a class that is named as a background or as
     unused is never reported.
     """
+    if count > MAX_CLASSES:
+        raise FovealError(f"The model has {count:,} classes, and the limit is {MAX_CLASSES:,}.")
     if options.names is not None:
         names = _read_names(options.names)
         if len(names) != count:
             background = ", counting a background at the start" if has_background else ""
             raise FovealError(f"--names gives {len(names)} names, and the model has {count}{background}.")
     elif stored and len(stored) == count:
-        names = [str(stored[index]) for index in range(count)]
+        by_id = stored if isinstance(stored, Mapping) else dict(enumerate(stored))
+        names = [str(by_id[key]) for key in sorted(by_id, key=int)]  # Ids that went through JSON are text.
     elif count in _COCO:
         names = _COCO[count]
         assume(f"COCO's names for the {count} classes", "--names")
@@ -92,10 +96,11 @@ def _read_names(names: Any) -> list[str]:
         return _split(names) if isinstance(names, str) else [str(name) for name in names]
     if path.suffix.lower() in (".yaml", ".yml", ".json", ".csv"):
         raise FovealError(f"{path} is not a plain list. Give --names a text file with one name a line.")
-    try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
-    except UnicodeError as error:
-        raise FovealError(f"{names} is not UTF-8 text. Save it as UTF-8, one name a line.") from error
+    return read_names_file(path)
+
+
+def read_names_file(path: Path) -> list[str]:
+    lines = map(str.strip, file_limits.NAMES.read_text(path).splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 

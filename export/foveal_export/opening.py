@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from foveal.errors import FovealError
 from foveal.spec import ModelSpec
-from foveal_export.checkpoint import Checkpoint, Reference
-from foveal_export.labels import keep_classes
+from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint, Reference
+from foveal_export.labels import keep_classes, names_file
 from foveal_export.options import Options
 
 
@@ -28,12 +29,19 @@ def open_checkpoint(
         checkpoint: Checkpoint = open_custom(source, spec, reference, given)
     elif isinstance(source, str | os.PathLike):
         path = _find(source)
-        checkpoint = _open_file(path, given)
+        try:
+            checkpoint = _open_file(path, given)
+        except MISFIT_ERRORS as error:
+            raise FovealError(
+                f"{path} is damaged, or lacks a part that its family has ({type(error).__name__}: {error}). "
+                "Copy it again. For a changed architecture, see docs/custom-models.md."
+            ) from error
         checkpoint.files.append(path)
     else:
         from foveal_export.torch_files.families import open_object
 
         checkpoint = open_object(source, given, "The model")
+    checkpoint.files += filter(None, [names_file(given.names)])
     spec = checkpoint.spec
     labels = spec.labels if given.classes is None else keep_classes(spec.labels, given.classes)
     target = replace(spec.input, max_batch=options.get("batch", spec.input.max_batch))

@@ -14,7 +14,7 @@ from foveal.arrays import Array, Floats
 from foveal.errors import FovealError
 from foveal.networks import HostNetwork
 from foveal.spec import ModelSpec
-from foveal_export.checkpoint import Checkpoint
+from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint
 from foveal_export.graph.graph import OPSET, Graph
 
 
@@ -45,7 +45,7 @@ class TorchCheckpoint(Checkpoint):
                     do_constant_folding=False,  # Graph folds them, and keeps the weights' names.
                     dynamo=False,
                 )
-        except (RuntimeError, AttributeError, TypeError, ValueError) as error:
+        except MISFIT_ERRORS as error:
             raise FovealError(f"PyTorch cannot trace this model at {size[0]}x{size[1]}: {error}") from error
         return Graph.from_model(onnx.load_model_from_string(content.getvalue()), size)
 

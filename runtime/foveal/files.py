@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from foveal.errors import FovealError
+from foveal.folders import IMAGE_SUFFIXES, files_below
 
 StrPath = str | os.PathLike[str]
+
+SPEC_SUFFIX = ".spec.json"
 
 
 def cache_folder(topic: str) -> Path:
@@ -21,16 +24,39 @@ def cache_folder(topic: str) -> Path:
 
 
 def check_output(output: StrPath, inputs: Iterable[StrPath] = ()) -> None:
-    """Refuse, before the work starts, an output that cannot be written or would replace an input."""
-    path = Path(output)
+    """Refuse, before the work starts, an output that cannot be written or would replace an input.
+
+    A folder among `inputs` stands for its images. The spec that goes beside a model counts as an output.
+    """
+    path, target = Path(output), Path(os.path.realpath(output))
     if path.is_dir():
         raise FovealError(f"{path} is a folder. Name a file to write.")
-    if not path.parent.is_dir():
-        raise FovealError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    if not path.exists() and not target.parent.is_dir():
+        folder = target.parent if path.is_symlink() else path.parent
+        raise FovealError(f"Cannot write {path}: the folder {folder} does not exist.")
+    if not os.access(path if path.exists() else target.parent, os.W_OK):
         raise FovealError(f"Cannot write {path}: permission denied.")
-    if path.exists() and any(Path(source).exists() and path.samefile(source) for source in inputs):
-        raise FovealError(f"{path} is also an input. Choose another name for the output.")
+    if replaced := {key: name for name in (path, f"{path}{SPEC_SUFFIX}") if (key := _identity(name))}:
+        for source in inputs:
+            # Unlike Path.is_dir, this accepts a camera's address that is too long to be a path.
+            files = files_below(Path(source), IMAGE_SUFFIXES) if os.path.isdir(source) else [source]  # noqa: PTH112
+            for file in files:
+                if (key := _identity(file)) in replaced:
+                    alias = "" if Path(replaced[key]) == Path(file) else f", as {file}"
+                    raise FovealError(
+                        f"{replaced[key]} is also an input{alias}. Choose another name for the output."
+                    )
+    if target.name.endswith(SPEC_SUFFIX):  # An engine may rely on any spec in its folder.
+        raise FovealError(f"{target.name} is a name for a model's spec. Choose another name for the output.")
+
+
+def _identity(path: StrPath) -> tuple[int, int] | None:
+    """What all the names of one file share."""
+    try:
+        details = Path(path).stat()
+    except OSError:
+        return None
+    return details.st_dev, details.st_ino
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath, write_whole
 from foveal.probe import PROBE_KEY, make_probe
@@ -12,22 +13,36 @@ from foveal.spec import ModelSpec
 from foveal.spec_files import METADATA_KEY, spec_in_metadata, write_spec_beside
 
 
+def is_exported(path: Path) -> bool:
+    """Whether Foveal wrote this ONNX file, told without parsing it."""
+    return path.suffix.lower() == ".onnx" and METADATA_KEY.encode() in file_limits.GRAPH.read_bytes(path)
+
+
 def load_model(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
+    """A model whose graph holds together and gives the tensors that its spec describes."""
+    content = file_limits.GRAPH.read_bytes(path)
     try:
-        model = onnx.load_model_from_string(Path(path).read_bytes())
+        model = onnx.load_model_from_string(content)
     except DecodeError as error:
         raise FovealError(
             f"{path} is not an ONNX file, or is cut short. Copy it again, or make one with `foveal export`."
         ) from error
-    return model, spec_of(model, path)
+    spec = spec_of(model, path)
+    try:
+        onnx.checker.check_model(content, full_check=True)
+        for tensor in model.graph.initializer:  # The checker lets data be longer than its shape.
+            onnx.numpy_helper.to_array(tensor)
+    except Exception as error:  # The checker's errors share no narrower base.
+        raise FovealError(f"{path} is damaged. Copy or export it again. ONNX said: {error}") from error
+    return model, spec
 
 
 def spec_of(model: onnx.ModelProto, name: StrPath = "The model") -> ModelSpec:
     """The model's spec, checked against its graph."""
     spec = spec_in_metadata(metadata_of(model), name)
-    spec.check_tensors(
+    spec.check_graph(
         {
-            tensor.name: tuple(dim.dim_value for dim in tensor.type.tensor_type.shape.dim[1:])
+            tensor.name: tuple(dim.dim_value for dim in tensor.type.tensor_type.shape.dim)
             for tensor in (*model.graph.input, *model.graph.output)
         }
     )

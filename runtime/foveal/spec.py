@@ -168,6 +168,8 @@ class ModelSpec(_Part, frozen=True):
     def __post_init__(self) -> None:
         if self.box_count * len(self.labels) > MAX_SCORES:
             raise FovealError(f"The model has over {MAX_SCORES:,} scores an image. Use a smaller input size.")
+        if self.input.max_batch * 3 * self.input.width * self.input.height > MAX_SCORES:
+            raise FovealError(f"A batch has over {MAX_SCORES:,} input values. Use a smaller size or batch.")
         if len({level.objectness is None for level in self.levels}) > 1:
             raise FovealError("The spec gives objectness for some levels only. Give it for all or none.")
         if not 0 < len(self.names) == sum(label is not None for label in self.labels):
@@ -211,10 +213,24 @@ class ModelSpec(_Part, frozen=True):
             if level.objectness:
                 yield level, level.objectness, 1
 
+    def check_graph(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """Like `check_tensors`, for shapes that start with the batch. A free axis is 0."""
+        self.check_tensors({name: shape[1:] for name, shape in shapes.items()})
+        # Buffers are sized by the input's batch, so no output may have another.
+        batches = {shape[0] for shape in shapes.values()}
+        if batches != {0} and (batches, self.input.max_batch) != ({1}, 1):
+            raise FovealError("The model's batch size does not match its spec. Export the model again.")
+
     def check_tensors(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         """Refuse a network whose tensors, given without their batch axis, are not the ones described."""
         if shapes.get(self.input_name) != (3, self.input.height, self.input.width):
             raise FovealError("The model's input does not match its spec. Export the model again.")
+        for name, shape in shapes.items():
+            if min(shape, default=0) < 1 or math.prod(shape) > MAX_SCORES:
+                raise FovealError(
+                    f"The model's tensor {name!r} has no fixed size of 1 to {MAX_SCORES:,} values an image. "
+                    "Export the model again."
+                )
         for level, view, values in self._views():
             last = (
                 view.offset
@@ -222,8 +238,10 @@ class ModelSpec(_Part, frozen=True):
                 + (values - 1) * view.value_step
                 + (level.cells - 1) * view.cell_step
             )
-            shape = shapes.get(view.tensor, (0,))
-            if min(shape, default=0) < 1 or not last < math.prod(shape) <= MAX_SCORES:
+            # Steps of zero would let a small tensor stand for any amount of work. Only scores may be shared,
+            # by the anchors of one cell.
+            distinct = values * (level.cells if view is level.scores else level.box_count)
+            if max(last + 1, distinct) > math.prod(shapes.get(view.tensor, (0,))):
                 raise FovealError(
                     f"The model's output {view.tensor!r} does not match its spec. Export the model again."
                 )
@@ -243,7 +261,7 @@ class ModelSpec(_Part, frozen=True):
                     "Upgrade Foveal."
                 )
             return msgspec.json.decode(text, type=cls)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise FovealError(f"The model's spec is not valid: {error}") from error
 
 

@@ -6,17 +6,19 @@ from pathlib import Path
 
 import msgspec
 
+from foveal import file_limits
 from foveal.errors import FovealError
-from foveal.files import StrPath, write_whole
+from foveal.files import SPEC_SUFFIX, StrPath, write_whole
 from foveal.spec import ModelSpec
 
 METADATA_KEY = "foveal.spec"
-SUFFIX = ".spec.json"
+SUFFIX = SPEC_SUFFIX
 
 
 def spec_in_metadata(metadata: Mapping[str, str], model: StrPath) -> ModelSpec:
     if METADATA_KEY not in metadata:
         raise FovealError(f"{model} was not exported by Foveal. Make it with `foveal export`.")
+    file_limits.SPEC.check(f"The spec in {model}", len(metadata[METADATA_KEY]))
     return ModelSpec.from_json(metadata[METADATA_KEY])
 
 
@@ -33,8 +35,8 @@ def find_spec(engine: Path, input_name: str) -> ModelSpec:
             "Make one with `foveal export`, then `foveal build`."
         )
     for path in sorted(engine.parent.glob(f"*{SUFFIX}")):
-        with suppress(FovealError, OSError, UnicodeError):
-            spec = ModelSpec.from_json(path.read_text(encoding="utf-8-sig"))
+        with suppress(FovealError, OSError):
+            spec = ModelSpec.from_json(file_limits.SPEC.read_text(path))
             if spec.input_name == input_name:
                 return spec
     raise FovealError(

@@ -140,7 +140,7 @@ def test_only_fp32_models_are_taken(calibrate, tmp_path):
     assert "is FP16" in calibrate(model=to_half(deep_blob_detector()))
     quantised = calibrate()
     (tmp_path / "m.int8.onnx").unlink()
-    assert "already quantised" in calibrate(model=quantised)
+    assert "quantised already" in calibrate(model=quantised)
 
 
 def test_no_output_replaces_an_input_or_the_other_output(calibrate, tmp_path, scenes):

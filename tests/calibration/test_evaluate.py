@@ -133,6 +133,11 @@ def test_the_command_gates_and_still_writes_its_results(data, tmp_path, capsys):
     assert "also an input" in capsys.readouterr().err
 
 
+def test_an_option_for_checkpoints_is_not_ignored(data):
+    with pytest.raises(FovealError, match="--classes applies to checkpoints"):
+        evaluate([data / "first.onnx"], data / "images", data / "labels.json", source={"classes": "red"})
+
+
 def test_one_model_needs_labels(data):
     with pytest.raises(FovealError, match="nothing to compare"):
         evaluate([data / "first.onnx"], data / "images")

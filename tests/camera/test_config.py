@@ -2,7 +2,7 @@ import pytest
 
 from foveal import FovealError
 from foveal.camera import Camera
-from foveal.camera.config import MAX_CONFIG_BYTES, read_config
+from foveal.camera.config import read_config
 
 TEXT = """\
 model = "m.onnx"
@@ -55,7 +55,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("[[camera]]\nsource = 0\nregion = [0, 0.3, 1920, 1080]", "all in pixels or all in fractions"),
         ("[[camera]]\nsource = 0\nfps = nan", "fps must be"),
         pytest.param("a = " + "[" * 5000, "site.toml", id="deep"),
-        pytest.param("#" * (MAX_CONFIG_BYTES + 1), "the limit", id="large"),
+        pytest.param("gpu = " + "9" * 5000 + "x", "site.toml", id="long number"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, cause):

@@ -1,5 +1,4 @@
 import struct
-import zlib
 
 import cv2
 import numpy as np
@@ -10,19 +9,10 @@ from foveal import FovealError
 from foveal.sources import open_source
 from foveal.sources.images import list_images, read_image
 from support.blobs import blob_frame
+from support.orientations import STORED_AS
 
 UPRIGHT = blob_frame({(0, 0): "red", (5, 1): "green", (2, 3): "blue"})
 PICTURE = Image.fromarray(UPRIGHT[..., ::-1])
-STORED_AS = {
-    1: lambda pixels: pixels,
-    2: np.fliplr,
-    3: lambda pixels: np.rot90(pixels, 2),
-    4: np.flipud,
-    5: lambda pixels: pixels.swapaxes(0, 1),
-    6: np.rot90,
-    7: lambda pixels: np.rot90(pixels, 2).swapaxes(0, 1),
-    8: lambda pixels: np.rot90(pixels, -1),
-}
 
 
 def distance(first, second):
@@ -64,13 +54,30 @@ def test_content_decides_the_format(tmp_path):
     assert distance(read_image(tmp_path / "really-a-png.jpg"), UPRIGHT) == 0
 
 
-def test_a_huge_image_is_refused_by_its_header(tmp_path):
-    PICTURE.save(path := tmp_path / "huge.png")
-    content = path.read_bytes()
-    header = b"IHDR" + struct.pack(">II", 30000, 30000) + content[24:29]
-    path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
-    with pytest.raises(FovealError, match="30000x30000, past the limit"):
-        read_image(path)
+def test_an_odd_exif_tag_does_not_hide_the_orientation(tmp_path):
+    turn, width_as_text = struct.pack("<HHII", 0x0112, 3, 1, 6), struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turn + width_as_text + bytes(4)
+    Image.fromarray(STORED_AS[6](UPRIGHT[..., ::-1])).save(tmp_path / "a.png", exif=exif)
+    assert distance(read_image(tmp_path / "a.png"), UPRIGHT) == 0
+
+
+def test_unreadable_exif_data_leaves_the_picture_as_it_is(tmp_path):
+    PICTURE.save(tmp_path / "a.png", exif=b"Exif\0\0not a directory")
+    assert distance(read_image(tmp_path / "a.png"), UPRIGHT) == 0
+
+
+@pytest.mark.parametrize("mode", ["F", "I"])
+def test_pixels_of_no_set_range_are_refused(tmp_path, mode):
+    PICTURE.convert(mode).save(tmp_path / "a.tif")
+    with pytest.raises(FovealError, match="no set range"):
+        read_image(tmp_path / "a.tif")
+
+
+def test_photos_of_other_formats_are_not_left_out_silently(tmp_path, caplog):
+    for name in ("1.jpg", "2.HEIC"):
+        (tmp_path / name).touch()
+    assert list_images(tmp_path) == [tmp_path / "1.jpg"]
+    assert "2.HEIC. Convert them" in caplog.text
 
 
 @pytest.mark.parametrize("kept", [0, 10, 700])

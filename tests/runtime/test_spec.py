@@ -1,14 +1,17 @@
 import json
+from contextlib import nullcontext
 
 import msgspec
 import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from foveal import Detector, FovealError, ModelSpec
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.onnx_files import attach_spec, load_model
+from foveal.spec import View
 from foveal.spec_files import METADATA_KEY, find_spec
 from support.blobs import blob_detector, blob_frame
 from support.heads import CODINGS, head_spec
@@ -46,6 +49,7 @@ def test_round_trip(coding):
         ('"family"', '"surprise"', "unknown field"),
         ("null", '{"id": 1, "name": "twin"}', "id of its own"),
         ("}]}", "", "not valid"),
+        pytest.param('"stored"', "[" * 100_000, "not valid", id="deep"),
     ],
 )
 def test_bad_spec_is_refused(old, new, cause):
@@ -83,6 +87,36 @@ def test_tampered_spec_is_refused_or_reads_within_its_tensors(data, value):
     except FovealError:
         return
     assert ((found.boxes >= 0) & (found.boxes <= 128)).all()
+
+
+@settings(max_examples=100)
+@given(st.integers(0, len(VERSION_1)), st.integers(0, 9), st.binary(max_size=4))
+def test_any_damage_to_the_text_is_refused_or_gives_a_spec_that_can_be_stored(start, length, insert):
+    text = VERSION_1.encode()
+    try:
+        spec = ModelSpec.from_json(text[:start] + insert + text[start + length :])
+    except FovealError:
+        return
+    assert ModelSpec.from_json(spec.to_json()) == spec
+
+
+@settings(max_examples=200)
+@given(st.builds(View, st.just("b"), *[st.sampled_from([0, 1, 4, 32, 33, 2**31 - 1])] * 4), st.integers(1, 9))
+def test_a_view_passes_only_if_its_values_lie_in_its_tensor(view, channels):
+    stored = ModelSpec.from_json(VERSION_1)
+    spec = replace(stored, levels=(replace(stored.levels[0], boxes=view),))
+    places = [
+        view.offset + k * view.value_step + cell * view.cell_step for k in range(4) for cell in range(32)
+    ]
+    fits = max(*places, len(places) - 1) < channels * 32
+    with nullcontext() if fits else pytest.raises(FovealError, match="'b' does not match its spec"):
+        spec.check_tensors({spec.input_name: (3, 32, 64), "b": (channels, 4, 8), "s": (2, 4, 8)})
+
+
+def test_an_output_that_the_spec_does_not_read_needs_a_size_too():
+    spec = ModelSpec.from_json(VERSION_1)
+    with pytest.raises(FovealError, match="'more' has no fixed size"):
+        spec.check_tensors({spec.input_name: (3, 32, 64), "b": (4, 4, 8), "s": (2, 4, 8), "more": (-1, -1)})
 
 
 @pytest.mark.parametrize("open_model", [load_model, Detector])

@@ -1,15 +1,14 @@
 """The JSON file that carries anchors from `foveal anchors` to `foveal finetune`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
+from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath, write_whole
 from foveal.spec import Positive
 from foveal_calibration.anchors.fit import Fit, Size
-from foveal_calibration.evaluation.labels.truth import read_text
 
 
 class _File(msgspec.Struct):
@@ -24,6 +23,6 @@ def write_anchors(path: StrPath, fit: Fit) -> None:
 
 def read_anchors(path: StrPath) -> list[Size]:
     try:
-        return msgspec.json.decode(read_text(Path(path)), type=_File).anchors
-    except msgspec.DecodeError as error:
+        return msgspec.json.decode(file_limits.CONFIG.read_text(path), type=_File).anchors
+    except (msgspec.DecodeError, RecursionError) as error:
         raise FovealError(f"{path} is not a file from `foveal anchors --json`: {error}.") from error

@@ -7,11 +7,10 @@ import numpy as np
 from foveal.arrays import Array, Floats
 from foveal.boxes import pairwise_iou
 from foveal.errors import FovealError
-from foveal.spec import Deltas, GridOffsets, ModelSpec
+from foveal.spec import MAX_ANCHORS, Deltas, GridOffsets, ModelSpec
 
 Size = tuple[float, float]
 
-MOST_ANCHORS = 64
 REACH = 4  # How many times larger or smaller than its anchor a side can usefully be predicted.
 
 _MOST_CLUSTERED = 20_000
@@ -43,8 +42,8 @@ def has_anchors(spec: ModelSpec) -> bool:
 
 def cluster(sizes: Floats, count: int, seed: int = 0) -> Fit:
     """k-means with distance 1 - IoU and median centres, the best of several starts. Smallest anchor first."""
-    if not 1 <= count <= MOST_ANCHORS:
-        raise FovealError(f"-k must be from 1 to {MOST_ANCHORS}, not {count}.")
+    if not 1 <= count <= MAX_ANCHORS:
+        raise FovealError(f"-k must be from 1 to {MAX_ANCHORS}, not {count}.")
     random = np.random.default_rng(seed)
     sample = sizes if len(sizes) <= _MOST_CLUSTERED else random.choice(sizes, _MOST_CLUSTERED, replace=False)
     starts = (_refine(_spread_out(sample, count, random), sample) for _ in range(_STARTS))

@@ -3,36 +3,38 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from foveal.arrays import Floats
 from foveal.errors import FovealError
 from foveal.files import StrPath
+from foveal.folders import files_below
 from foveal.geometry import place
 from foveal.sources.images import ImageSource
 from foveal.spec import Input
 from foveal_calibration.evaluation.labels import Box, Labels, read_labels
 from foveal_calibration.evaluation.labels.coco import read_coco
-from foveal_calibration.evaluation.labels.truth import files_below, read_text
 from foveal_calibration.evaluation.labels.voc import read_voc
+from foveal_calibration.outputs import check_outputs
 from foveal_calibration.progress import progress
 from foveal_calibration.training.classes import chosen_classes
 
 _LEAST_SIDE = 1  # In input pixels.
 
 
-class _Image(msgspec.Struct):
-    file_name: str
+def box_sizes(
+    labels: StrPath,
+    images: StrPath | None,
+    target: Input,
+    classes: str | None = None,
+    outputs: Sequence[StrPath | None] = (),
+) -> Floats:
+    """N x 2 widths and heights, of `classes` or of all. Crowds and boxes under a pixel wide are left out.
 
-
-class _ImageList(msgspec.Struct):
-    images: list[_Image]
-
-
-def box_sizes(labels: StrPath, images: StrPath | None, target: Input, classes: str | None = None) -> Floats:
-    """N x 2 widths and heights, of `classes` or of all. Crowds and boxes under a pixel wide are left out."""
+    None of `outputs` may be one of the labels' files.
+    """
     found = read_labels(labels, images) if images else _without_images(Path(labels))
+    check_outputs(outputs, found.files)
     wanted = set(chosen_classes(found.names, classes))
     parts = [np.empty((0, 2))]
     for width, height, boxes in _measured(found) if images else _as_stated(found):
@@ -51,13 +53,9 @@ def _without_images(path: Path) -> Labels:
     if not path.exists():
         raise FovealError(f"There are no labels at {path}.")
     if path.suffix.lower() == ".json":
-        try:
-            listed = msgspec.json.decode(read_text(path), type=_ImageList).images
-        except msgspec.DecodeError:
-            listed = []  # The reader says what is wrong.
-        return read_coco(path, [Path(image.file_name) for image in listed])
-    if path.is_dir() and (files := files_below(path, ".xml")):
-        return read_voc(path, files)
+        return read_coco(path, None)
+    if path.is_dir() and (files := {file: file for file in files_below(path, [".xml"])}):
+        return read_voc(files)
     raise FovealError(f"{path} is not COCO or VOC, which state the images' sizes. Give --images DIR as well.")
 
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from foveal.cli.options import positive_integer
 from foveal.errors import FovealError
-from foveal.files import check_output
 from foveal.onnx_files import spec_of
 from foveal.spec import Input, ModelSpec
 from foveal_calibration.anchors.files import write_anchors
 from foveal_calibration.anchors.fit import Fit, cluster, has_anchors
 from foveal_calibration.anchors.sizes import box_sizes
+from foveal_calibration.outputs import check_outputs
 from foveal_calibration.training.models import open_float_model
 from foveal_export.cli import add_source_options, source_options
 
@@ -35,10 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _check_outputs(arguments, [path for path in (arguments.labels, arguments.model, arguments.names) if path])
+    outputs = [arguments.json, arguments.plot]
+    check_outputs(outputs, [arguments.labels, arguments.images, arguments.model, arguments.names])
+    if arguments.plot and Path(arguments.plot).suffix.lower() not in _PLOT_SUFFIXES:
+        raise FovealError(f"--plot needs a name that ends in {' or '.join(_PLOT_SUFFIXES)}.")
     spec = _model_spec(arguments) if arguments.model else None
     target = _input(arguments, spec)
-    sizes = box_sizes(arguments.labels, arguments.images, target, arguments.classes)
+    sizes = box_sizes(arguments.labels, arguments.images, target, arguments.classes, outputs)
     chosen, own = cluster(sizes, arguments.k), None
     print(f"{len(sizes):,} boxes in an input of {target.width}x{target.height} ({target.fit})")
     print(_figures("clustered anchors", chosen))
@@ -57,19 +60,10 @@ def run(arguments: argparse.Namespace) -> None:
         plot(arguments.plot, sizes, chosen, [cluster(sizes, count) for count in counts], own)
 
 
-def _check_outputs(arguments: argparse.Namespace, inputs: list[str | Path]) -> None:
-    for output in filter(None, (arguments.json, arguments.plot)):
-        check_output(output, inputs)
-    if arguments.plot and Path(arguments.plot).suffix.lower() not in _PLOT_SUFFIXES:
-        raise FovealError(f"--plot needs a name that ends in {' or '.join(_PLOT_SUFFIXES)}.")
-    if arguments.plot and arguments.json and Path(arguments.plot).resolve() == Path(arguments.json).resolve():
-        raise FovealError("--json and --plot name the same file. Give each its own.")
-
-
 def _model_spec(arguments: argparse.Namespace) -> ModelSpec:
     source = {name: value for name, value in source_options(arguments).items() if name != "classes"}
     model, files = open_float_model(arguments.model, source)
-    _check_outputs(arguments, [*files])
+    check_outputs([arguments.json, arguments.plot], files)
     if not has_anchors(spec := spec_of(model)):
         raise FovealError(f"{spec.family} has no anchors to measure. Give --size in place of --model.")
     return spec

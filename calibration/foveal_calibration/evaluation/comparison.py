@@ -55,18 +55,15 @@ def evaluate(
         raise FovealError("There is nothing to compare with. Give a second model, or --labels.")
     if not 0 < confidence < 1:
         raise FovealError(f"confidence must be between 0 and 1, not {confidence}.")
-    inputs = [
-        path
-        for path in (*models, images, labels)
-        if path and not isinstance(path, HostNetwork | DeviceNetwork)
-    ]
-    check_outputs([json, html], inputs)
     known = read_labels(labels, images) if labels else None
+    paths = [model for model in models if not isinstance(model, HostNetwork | DeviceNetwork)]
+    check_outputs([json, html], [*paths, images, *(known.files if known else ())])
     with ExitStack() as stack:
         frames = stack.enter_context(ImageSource(list(known.images)) if known else open_source(images))
         if frames.live:
             raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
         contenders = open_contenders(models, stack, backend, gpu, source or {})
+        check_outputs([json, html], [file for contender in contenders for file in contender.files])
         comparison = Comparison(contenders, known, confidence)
         for capture in progress(frames, "Detecting", frames.length):
             comparison.add(capture)

@@ -16,8 +16,8 @@ from foveal.files import StrPath
 from foveal.frames import Frame
 from foveal.networks import DeviceNetwork, HostNetwork
 from foveal.networks.choice import Backend, is_engine, open_network
-from foveal.onnx_files import load_model
-from foveal.spec_files import METADATA_KEY
+from foveal.onnx_files import is_exported, load_model
+from foveal.outputs.results import printable
 from foveal_calibration.evaluation.agreement import NEAR_MISS
 from foveal_calibration.evaluation.names import match_names
 from foveal_calibration.record import Calibration
@@ -30,11 +30,15 @@ _AP_IOU = 0.6
 
 
 class Contender:
-    """Reports classes by their position in `classes`, once `restrict` has set them, and drops the rest."""
+    """Reports classes by their position in `classes`, once `restrict` has set them, and drops the rest.
+
+    `files` are those that a checkpoint was read from.
+    """
 
     def __init__(self, name: str, network: HostNetwork | DeviceNetwork, record: Calibration | None) -> None:
         self.name = name
         self.calibration = record
+        self.files: list[Path] = []
         self.detector = Detector(
             _LastAnswer(network) if isinstance(network, HostNetwork) else network, max_detections=_MOST_BOXES
         )
@@ -90,11 +94,14 @@ def open_contenders(
             add(index, model)
         elif (path := Path(model)).is_file() and is_engine(path):
             add(index, open_network(path, backend, gpu))
-        elif path.suffix.lower() == ".onnx" and METADATA_KEY.encode() in path.read_bytes():
+        elif is_exported(path):
             record = Calibration.of(load_model(path)[0])
             add(index, open_network(path, backend, gpu), record)
         else:
             checkpoints[index] = model
+    if source and not checkpoints:
+        flag = next(iter(source)).replace("_", "-")
+        raise FovealError(f"--{flag} applies to checkpoints, and these models are exported. Leave it out.")
     if opened and not {"size", "frame"} & source.keys():
         target = next(iter(opened.values())).detector.spec.input
         # Only fitting to a frame keeps a model's own limits on the resized sides.
@@ -102,12 +109,16 @@ def open_contenders(
     for index, model in checkpoints.items():
         from foveal_export import open_checkpoint
 
-        add(index, open_checkpoint(model, **source).host_network())
+        checkpoint = open_checkpoint(model, **source)
+        add(index, checkpoint.host_network())
+        opened[index].files = checkpoint.files
     return [opened[index] for index in range(len(models))]
 
 
 def _short_names(models: Sequence[Model]) -> list[str]:
-    full = [m.description if isinstance(m, HostNetwork | DeviceNetwork) else str(m) for m in models]
+    full = [
+        m.description if isinstance(m, HostNetwork | DeviceNetwork) else printable(str(m)) for m in models
+    ]
     short = [Path(name).name for name in full]
     return short if len(set(short)) == len(set(full)) else full
 

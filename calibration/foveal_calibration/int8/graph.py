@@ -16,7 +16,10 @@ Tensors = dict[str, Array]
 
 
 class Graph:
-    """A read-only view of a model, for one image at a time. Nodes are in topological order."""
+    """A read-only view of a model, for one image at a time. Nodes are in topological order.
+
+    Export's `Graph` builds a new model and folds as it goes; this one keeps every node as the file has it.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model

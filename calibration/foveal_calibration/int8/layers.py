@@ -1,12 +1,12 @@
 """The graph's convolutions, and which of them must stay in float. Only structure decides, never names."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
 from onnx import NodeProto
 
 from foveal_calibration.int8.graph import Graph
+from foveal_export.graph.cost import work_of
 from foveal_export.graph.graph import attribute
 
 FloatReason = Literal["head", "attention", "narrow", "unsupported"]
@@ -58,8 +58,7 @@ def find_layers(graph: Graph) -> list[Layer]:
             reason = "unsupported"
         elif _is_narrow(weights, attribute(node, "group", 1), is_first=_is_first(graph, source)):
             reason = "narrow"
-        positions = math.prod(graph.shapes[result if node.op_type == "Conv" else source][2:])
-        layers.append(Layer(node, math.prod(weights) * positions, reason))
+        layers.append(Layer(node, work_of(node, graph.shapes[source], weights, graph.shapes[result]), reason))
     return layers
 
 

@@ -5,14 +5,15 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 import onnx
 
-from foveal.build.half import is_half, is_quantised
 from foveal.errors import FovealError
 from foveal.files import StrPath, cache_folder, write_whole
-from foveal.onnx_files import load_model, save_model
+from foveal.onnx_files import save_model
 from foveal.spec import ModelSpec
+from foveal_calibration.float_models import load_fp32
 from foveal_calibration.int8.budget import choose_units
 from foveal_calibration.int8.graph import Graph
 from foveal_calibration.int8.judges import DriftJudge, Judge
@@ -28,6 +29,9 @@ from foveal_calibration.outputs import check_outputs
 from foveal_calibration.progress import progress
 from foveal_calibration.record import Calibration, LayerRecord
 
+if TYPE_CHECKING:
+    from foveal_calibration.evaluation.labels import Labels
+
 # Multiply-adds for one pass, and the fewest and most images: a larger model gets fewer, to bound the time.
 _ALL_IMAGES = (4.8e12, 72, 300)
 _HARM_IMAGES = (1e11, 3, 16)
@@ -42,11 +46,13 @@ def calibrate(
     Raises `FovealError`, and writes nothing, if the images are unusable or the budget cannot be met.
     """
     options = options or CalibrationOptions()
-    inputs = [path for path in (model, images, options.val, options.labels) if path]
-    check_outputs([output, options.trt_cache], inputs)
+    labels = _read_labels(options)
+    check_outputs(
+        [output, options.trt_cache], [model, images, options.val, *(labels.files if labels else ())]
+    )
     if options.val:
         _check_disjoint(images, options.val)
-    source, spec = _load_fp32(model)
+    source, spec = load_fp32(model)
     graph = Graph(source)
     layers = find_layers(graph)
     units = find_units(graph, layers)
@@ -57,7 +63,7 @@ def calibrate(
     with TemporaryDirectory(dir=cache_folder("calibration")) as scratch:
         count = options.max_images or _affordable(work, *_ALL_IMAGES)
         samples = collect_samples(images, spec.input, Path(scratch, "images"), count, options.seconds)
-        samples, judge = _hold_out(source, spec, samples, options, Path(scratch, "val"), count)
+        samples, judge = _hold_out(source, spec, samples, options, labels, Path(scratch, "val"), count)
         choices = fit_parameters(graph, units, samples, options.method)
         parameters = choices[0]
 
@@ -99,6 +105,14 @@ def fit_parameters(graph: Graph, units: Sequence[Unit], samples: Samples, method
     )
 
 
+def _read_labels(options: CalibrationOptions) -> "Labels | None":
+    if not (options.labels and options.val):
+        return None
+    from foveal_calibration.evaluation.labels import read_labels
+
+    return read_labels(options.labels, options.val)
+
+
 def _affordable(work: int, allowance: float, fewest: int, most: int) -> int:
     return max(fewest, min(most, int(allowance / work)))
 
@@ -115,15 +129,6 @@ def _check_disjoint(images: StrPath, val: StrPath) -> None:
         )
 
 
-def _load_fp32(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
-    model, spec = load_model(path)
-    if is_quantised(model):
-        raise FovealError(f"{path} is already quantised. Calibrate the FP32 file that it was made from.")
-    if is_half(model):
-        raise FovealError(f"{path} is FP16. Export it again with --precision fp32, and calibrate that.")
-    return model, spec
-
-
 def _check_share(share: float, least: float) -> None:
     if share < least or not share:
         raise FovealError(
@@ -138,6 +143,7 @@ def _hold_out(
     spec: ModelSpec,
     samples: Samples,
     options: CalibrationOptions,
+    labels: "Labels | None",
     scratch: Path,
     count: int,
 ) -> tuple[Samples, Judge | None]:
@@ -147,11 +153,10 @@ def _hold_out(
     if not options.val:
         samples, held_out = samples.split()
         return samples, DriftJudge(model, spec, held_out)
-    if options.labels:
-        from foveal_calibration.evaluation.labels import read_labels
+    if labels:
         from foveal_calibration.int8.label_judge import LabelJudge
 
-        return samples, LabelJudge(model, read_labels(options.labels, options.val))
+        return samples, LabelJudge(model, labels)
     return samples, DriftJudge(
         model, spec, collect_samples(options.val, spec.input, scratch, count, options.seconds)
     )

@@ -34,7 +34,7 @@ class ImageSet(NamedTuple):
     @classmethod
     def read(cls, folder: StrPath, labels: StrPath | None) -> "ImageSet":
         found = read_labels(labels, folder) if labels else None
-        paths = [path for path in list_images(folder) if not found or path in found.images]
+        paths = list(found.images) if found else list_images(folder)
         with ImageSource(paths) as source:
             captures = progress(source, "Checking images", len(paths))
             boxes = {Path(each.source): found.boxes_in(each) if found else () for each in captures}

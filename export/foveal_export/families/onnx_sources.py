@@ -20,7 +20,13 @@ from foveal_export.options import Options
 
 def open_onnx(path: Path, options: Options) -> GraphCheckpoint:
     options.allow_only("an ONNX file")
-    model = load_foreign(path)
+    model, weights = load_foreign(path)
+    checkpoint = _open_model(model, path, options)
+    checkpoint.files += weights
+    return checkpoint
+
+
+def _open_model(model: onnx.ModelProto, path: Path, options: Options) -> GraphCheckpoint:
     metadata = metadata_of(model)
     if METADATA_KEY in metadata:
         raise FovealError(

@@ -7,7 +7,7 @@ import torch
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.spec import Deltas, Input, Level, Selection, View
-from foveal_export.checkpoint import Decoded, Reference, unit_rgb
+from foveal_export.checkpoint import MISFIT_ERRORS, Decoded, Reference, unit_rgb
 from foveal_export.options import Options, Size
 
 
@@ -61,7 +61,7 @@ def features_of(model: Any, images: torch.Tensor) -> list[torch.Tensor]:
 def grids_of(model: Any, size: Size) -> list[Size]:
     try:
         features = features_of(model, torch.zeros(1, 3, size[1], size[0]))
-    except (RuntimeError, AttributeError, TypeError) as error:
+    except MISFIT_ERRORS as error:
         raise FovealError(f"The model does not run at {size[0]}x{size[1]}: {error}") from error
     return [(feature.shape[3], feature.shape[2]) for feature in features]
 

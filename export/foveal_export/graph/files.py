@@ -5,13 +5,18 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
+from foveal import file_limits
 from foveal.errors import FovealError
 
 
-def load_foreign(path: Path) -> onnx.ModelProto:
+def load_foreign(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
+    """The model, and any files beside it that hold its weights."""
     try:
-        model = onnx.load(path, format="protobuf")
-    except (DecodeError, onnx.checker.ValidationError) as error:
+        model = onnx.load_model_from_string(file_limits.GRAPH.read_bytes(path))
+        entries = [entry for tensor in model.graph.initializer for entry in tensor.external_data]
+        beside = sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
+        onnx.load_external_data_for_model(model, str(path.absolute().parent))
+    except (DecodeError, onnx.checker.ValidationError, ValueError) as error:
         raise FovealError(f"{path} is not an ONNX file, or part of it is missing: {error}") from error
     if not model.graph.input or not model.opset_import:
         raise FovealError(f"{path} is not an ONNX file, or is cut short. Copy it again.")
@@ -20,4 +25,4 @@ def load_foreign(path: Path) -> onnx.ModelProto:
         raise FovealError(
             f"{path} does not take an image as its only input. Export from the model's checkpoint."
         )
-    return model
+    return model, beside

@@ -17,7 +17,10 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return version_converter.convert_version(model, OPSET)
     except (RuntimeError, version_converter.ConvertError) as error:
-        raise FovealError(f"The model's opset is too old. Export it again with opset {OPSET}.") from error
+        raise FovealError(
+            f"The model is damaged, or its opset is too old. Export it again with opset {OPSET}. "
+            f"ONNX said: {error}"
+        ) from error
 
 
 def lower_opset(graph: Graph) -> None:

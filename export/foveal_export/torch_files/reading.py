@@ -12,12 +12,14 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
+from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal_export.options import Options
 from foveal_export.torch_files.ultralytics_import import import_ultralytics
 
 _SAFETENSORS_HEADER = 8  # A length, then JSON.
+_BLOCK = 2**20
 
 
 class StandIn:
@@ -52,6 +54,7 @@ def attributes(value: object) -> dict[Any, Any]:
 
 def read(path: Path, options: Options) -> Any:
     """The file's content. Unless it is trusted, all but tensors and containers are stand-ins."""
+    file_limits.CHECKPOINT.check(path, path.stat().st_size)
     with path.open("rb") as file:
         is_safetensors = file.read(_SAFETENSORS_HEADER + 2)[_SAFETENSORS_HEADER:] == b'{"'
     trusted = options.trust or options.repository is not None
@@ -60,10 +63,8 @@ def read(path: Path, options: Options) -> Any:
             warnings.simplefilter("ignore")
             if is_safetensors:
                 return load_file(path)
-            if _is_torchscript(path):
-                raise FovealError(
-                    f"{path} is a TorchScript archive. Export from the checkpoint it was made of."
-                )
+            if zipfile.is_zipfile(path):
+                _check_archive(path)
             return _read_trusted(path, options.repository) if trusted else _read_inert(path)
     except (FovealError, MemoryError):
         raise
@@ -80,11 +81,20 @@ def read(path: Path, options: Options) -> Any:
         ) from error
 
 
-def _is_torchscript(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
+def _check_archive(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+        members = archive.infolist()
+        if any(member.filename.endswith("/constants.pkl") for member in members):
+            raise FovealError(f"{path} is a TorchScript archive. Export from the checkpoint it was made of.")
+        file_limits.CHECKPOINT.check(f"{path}, unpacked,", sum(member.file_size for member in members))
+        # PyTorch writes checksums, unless it is told not to, but loads damaged weights without a word.
+        for member in filter(lambda member: member.CRC, members):
+            try:
+                with archive.open(member) as file:
+                    while file.read(_BLOCK):
+                        pass
+            except zipfile.BadZipFile as error:
+                raise FovealError(f"{path} is damaged: {error}. Copy it again.") from error
 
 
 def _read_inert(path: Path) -> Any:

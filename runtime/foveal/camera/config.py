@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.networks.choice import Backend
 from foveal.sources.address import redact
 from foveal.sources.base import SourceOptions
 
-MAX_CONFIG_BYTES = 2**20
 MAX_TILES = 256
 _PAIR = re.compile(r"\s*([1-9]\d{0,4})\s*[xX\u00d7]\s*([1-9]\d{0,4})\s*")
 _DEFAULTS = SourceOptions()
@@ -100,15 +100,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 def read_config(path: StrPath) -> Config:
     """Paths in the file are relative to it."""
-    with Path(path).open("rb") as file:
-        content = file.read(MAX_CONFIG_BYTES + 1)
-    if len(content) > MAX_CONFIG_BYTES:
-        raise FovealError(f"{path} is larger than {MAX_CONFIG_BYTES} bytes, the limit for a config file.")
+    text = file_limits.CONFIG.read_text(path)
     try:
-        config = msgspec.toml.decode(content.decode("utf-8-sig"), type=Config)
-    except UnicodeDecodeError:
-        raise FovealError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (msgspec.DecodeError, FovealError, RecursionError) as error:
+        config = msgspec.toml.decode(text, type=Config)
+    except (msgspec.DecodeError, ValueError, FovealError, RecursionError) as error:
         raise FovealError(f"{path}: {redact(str(error)).rstrip('.')}.") from None
     folder = Path(path).parent
     changes: dict[str, Any] = {

@@ -1,7 +1,6 @@
 """Image files and folders of them."""
 
 import logging
-import os
 import re
 from collections.abc import Generator, Sequence
 from contextlib import suppress
@@ -14,15 +13,23 @@ import numpy as np
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.files import StrPath
+from foveal.folders import IMAGE_SUFFIXES, files_below
 from foveal.frames import MAX_FRAME_SIDE, Frame
 from foveal.sources.base import Capture, Source
 
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
 MAX_IMAGE_PIXELS = 2**28
 _READERS = ("Jpeg", "Png", "WebP", "Bmp", "Tiff", "Ppm")
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")  # Their files are named like the images that they describe.
+_UNREAD_SUFFIXES = frozenset({".avif", ".gif", ".heic", ".heif", ".hif", ".jp2", ".jxl"})
+_ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 log = logging.getLogger("foveal")
 
@@ -35,22 +42,13 @@ def list_images(folder: StrPath) -> list[Path]:
     """The images in and below a folder, with `2.jpg` before `10.jpg`. Hidden files are left out."""
     if not Path(folder).is_dir():
         raise FovealError(f"{folder} is not a folder.")
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, followlinks=True, onerror=_report_unreadable):
-        real = os.path.realpath(parent)
-        if real in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _SYSTEM_FOLDERS)
-        found += [Path(parent, name) for name in files if name[0] != "." and is_image(name)]
+    pictures = list(files_below(Path(folder), IMAGE_SUFFIXES | _UNREAD_SUFFIXES))
+    if unread := [path for path in pictures if not is_image(path)]:
+        log.warning("Left out %d images such as %s. Convert them to JPEG or PNG.", len(unread), unread[0])
+    found = list(filter(is_image, pictures))
     if not found:
         raise FovealError(f"{folder} holds no images. Foveal reads {' '.join(sorted(IMAGE_SUFFIXES))}.")
     return sorted(found, key=_natural_order)
-
-
-def _report_unreadable(error: OSError) -> None:
-    log.warning("Skipped the folder %s: %s.", error.filename, error.strerror)
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
@@ -60,7 +58,7 @@ def _natural_order(path: Path) -> tuple[list[str | int], str]:
 
 def read_image(path: StrPath) -> Array:
     """H x W x 3 uint8 BGR, turned as its EXIF data says. Alpha is dropped, as training libraries drop it."""
-    from PIL import ImageOps
+    from PIL import Image
 
     try:
         with Path(path).open("rb") as file:
@@ -71,10 +69,18 @@ def read_image(path: StrPath) -> Array:
                     f"{path} is {width}x{height}, past the limit of {MAX_IMAGE_PIXELS} pixels and "
                     f"{MAX_FRAME_SIDE} a side. Shrink it or cut it up."
                 )
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_bgr(image, path)
+            if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
+                raise FovealError(
+                    f"{path} has floating-point, signed or 32-bit pixels, of no set range. "
+                    "Save it with 8 or 16 bits."
+                )
+            image.load()  # This turns a TIFF, and drops its tag.
+            turn = _turn(image)
+            return _to_bgr(image.transpose(Image.Transpose[turn]) if turn else image)
     except FovealError:
         raise
+    except (Image.DecompressionBombError, MemoryError) as error:
+        raise FovealError(f"{path} is too large to decode. Shrink it or cut it up.") from error
     except Exception as error:  # Pillow's decoders raise many kinds.
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise FovealError(f"Cannot read {path}: {cause}.") from error
@@ -90,11 +96,17 @@ def _read_header(file: IO[bytes], path: StrPath) -> Any:
     raise FovealError(f"Cannot read {path}: it is damaged, or not a JPEG, PNG, WebP, BMP, TIFF or PNM image.")
 
 
-def _to_bgr(image: Any, path: StrPath) -> Array:
+def _turn(image: Any) -> str | None:
+    # Not `ImageOps.exif_transpose`: it writes the EXIF data again, and so fails on any odd tag.
+    try:
+        return _TURNS.get(image.getexif().get(_ORIENTATION_TAG))
+    except Exception:  # Viewers show a picture with unreadable EXIF data as it is stored.
+        return None
+
+
+def _to_bgr(image: Any) -> Array:
     import cv2
 
-    if image.mode == "F":
-        raise FovealError(f"{path} has floating-point pixels of no set range. Save it with 8 or 16 bits.")
     if image.mode.startswith("I"):
         grey: Array = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
         return cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)

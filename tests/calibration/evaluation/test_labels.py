@@ -75,6 +75,17 @@ def test_another_splits_file_of_the_same_name_is_not_taken(read):
     assert read(files, "labels") == [[CAT], []]
 
 
+def test_a_stray_file_does_not_decide_a_folders_format(read):
+    files = {"in/classes.txt": f"no\n{CAT.name}", "in/a.txt": LINE, "in/b.txt": "", "in/b.xml": "<sidecar/>"}
+    assert read(files, "in") == [[CAT], []]
+
+
+def test_labels_in_a_linked_folder_are_found(read, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/val").symlink_to(tmp_path / "store")
+    assert read({"store/a.xml": '\n<?xml version="1.0"?>' + VOC}, "in") == [[CAT]]
+
+
 def test_images_that_the_labels_do_not_list_are_left_out_with_a_warning(read, caplog):
     assert read({"a.json": COCO}, images=["a.png", "c.png"]) == [[CAT]]
     assert "Left out 1 images" in caplog.text

@@ -1,15 +1,18 @@
 """Reads COCO JSON, YOLO text and VOC XML labels."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from foveal.errors import FovealError
 from foveal.files import StrPath
+from foveal.folders import files_below
 from foveal.sources.images import list_images
+from foveal.spec import MAX_CLASSES
 from foveal_calibration.evaluation.labels.coco import read_coco
-from foveal_calibration.evaluation.labels.truth import Box, Labels, files_below
+from foveal_calibration.evaluation.labels.truth import Box, Labels, pair_by_stem
 from foveal_calibration.evaluation.labels.voc import read_voc
-from foveal_calibration.evaluation.labels.yolo import read_yolo_dataset, read_yolo_folder
+from foveal_calibration.evaluation.labels.yolo import read_yolo_dataset, read_yolo_folder, text_files
 
 __all__ = ["Box", "Labels", "read_labels"]
 
@@ -22,7 +25,7 @@ def read_labels(labels: StrPath, folder: StrPath) -> Labels:
     if not path.exists():
         raise FovealError(f"There are no labels at {path}.")
     if path.is_dir():
-        found = (read_voc if files_below(path, ".xml") else read_yolo_folder)(path, images)
+        found = _read_folder(path, images)
     elif path.suffix.lower() in _READERS:
         found = _READERS[path.suffix.lower()](path, images)
     else:
@@ -32,8 +35,16 @@ def read_labels(labels: StrPath, folder: StrPath) -> Labels:
         )
     if not found.images:
         raise FovealError(f"{path} has no labels for the images in {folder}, such as {images[0].name}.")
+    if len(found.names) > MAX_CLASSES:
+        raise FovealError(f"{path} has {len(found.names):,} classes, and the limit is {MAX_CLASSES:,}.")
     if missing := [image for image in images if image not in found.images]:
         logging.getLogger("foveal").warning(
             "Left out %d images that have no labels, such as %s.", len(missing), missing[0]
         )
     return found
+
+
+def _read_folder(folder: Path, images: Sequence[Path]) -> Labels:
+    """The kind that more of the images have decides, so that a stray file of the other kind does not."""
+    voc, yolo = pair_by_stem(images, files_below(folder, [".xml"]), folder), text_files(folder, images)
+    return read_voc(voc) if len(voc) >= len(yolo) else read_yolo_folder(folder, yolo, images)

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import msgspec
 
+from foveal import file_limits
 from foveal.errors import FovealError
-from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels, PathIndex, read_text
+from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels, PathIndex
 
 _Id = int | str
 _Place = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
@@ -40,10 +41,11 @@ class _File(msgspec.Struct):
     categories: list[_Category]
 
 
-def read_coco(path: Path, images: Sequence[Path]) -> Labels:
+def read_coco(path: Path, images: Sequence[Path] | None) -> Labels:
+    """With no `images`, those that the file lists stand in for them."""
     try:
-        content = msgspec.json.decode(read_text(path), type=_File, strict=False)
-    except msgspec.DecodeError as error:
+        content = msgspec.json.decode(file_limits.COCO_LABELS.read_text(path), type=_File, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise FovealError(f"{path} is not a COCO annotation file with boxes: {error}.") from error
     names = {str(category.id): category.name.strip() for category in content.categories}
     image_ids = {str(image.id) for image in content.images}
@@ -59,11 +61,16 @@ def read_coco(path: Path, images: Sequence[Path]) -> Labels:
         left, top, width, height = annotation.bbox
         corners = (left, top, left + width, top + height)
         boxes[image_id].append(Box(corners, names[category], bool(annotation.iscrowd)))
-    entries = PathIndex((image.file_name, image) for image in content.images).assign(images, by_stem=False)
+    if images is None:
+        entries = {Path(image.file_name): image for image in content.images}
+    else:
+        index = PathIndex((image.file_name, image) for image in content.images)
+        entries = index.assign(images, by_stem=False)
     return Labels(
         list(dict.fromkeys(names.values())),
         {
             image: ImageLabels(boxes[str(entry.id)], (entry.width or 0, entry.height or 0))
             for image, entry in entries.items()
         },
+        [path],
     )

@@ -1,23 +1,25 @@
 """Pascal VOC XML, one file for each image."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
+from foveal import file_limits
 from foveal.errors import FovealError
-from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels, files_below, pair_by_stem
+from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels
 
 
-def read_voc(folder: Path, images: Sequence[Path]) -> Labels:
-    files = pair_by_stem(images, files_below(folder, ".xml"), folder)
+def read_voc(files: Mapping[Path, Path]) -> Labels:
+    """`files` has each image's own."""
     labelled = {image: _read_file(file) for image, file in files.items()}
-    return Labels(sorted({box.name for labels in labelled.values() for box in labels.boxes}), labelled)
+    names = sorted({box.name for labels in labelled.values() for box in labels.boxes})
+    return Labels(names, labelled, list(files.values()))
 
 
 def _read_file(path: Path) -> ImageLabels:
     try:
-        root = ElementTree.parse(path).getroot()
+        root = ElementTree.fromstring(file_limits.IMAGE_LABELS.read_bytes(path).lstrip())
         if root.tag.rpartition("}")[2] != "annotation":
             raise ValueError("it does not begin with <annotation>")
         width, height = (float(_text(root, f"size/{side}") or 0) for side in ("width", "height"))

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from foveal import file_limits
 from foveal.arrays import Floats
 from foveal.errors import FovealError
 
 _ALIASES = {"conv": "convolutional", "max": "maxpool", "conn": "connected", "network": "net"}
-_LARGEST_CONFIG = 2**20
+_LARGEST_NUMBER = 2**31 - 1
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Section:
             numbers = [math.nan]
         if not all(map(math.isfinite, numbers)):
             raise self.error(f"has {key}={text}, where numbers are needed")
+        if any(abs(number) > _LARGEST_NUMBER for number in numbers):
+            raise self.error(f"has {key}={text}, which is too large")
         return numbers
 
     def integers(self, key: str) -> list[int]:
@@ -64,11 +67,10 @@ class Section:
 
 
 def read_config(path: Path) -> list[Section]:
-    if path.stat().st_size > _LARGEST_CONFIG:
-        raise FovealError(f"{path} is too large to be a Darknet config.")
     sections: list[Section] = []
     # Only comments hold anything but ASCII.
-    for number, raw in enumerate(path.read_text(encoding="utf-8-sig", errors="replace").split("\n"), 1):
+    text = file_limits.CONFIG.read_bytes(path).decode("utf-8-sig", errors="replace")
+    for number, raw in enumerate(re.split(r"\r\n?|\n", text), 1):
         line = re.sub(r"\s|[#;].*", "", raw).lower()
         key, equals, value = line.partition("=")
         if line.startswith("[") and line.endswith("]"):
@@ -87,7 +89,7 @@ class Weights:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._content = path.read_bytes()
+        self._content = file_limits.GRAPH.read_bytes(path)
         major, minor = np.frombuffer(self._content[:8].ljust(8), "<i4").tolist()
         self.has_transposed_matrices = max(major, minor) > 1000
         # Three version numbers, then a count of images, which grew to 64 bits in version 0.2.

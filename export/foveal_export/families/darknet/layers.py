@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from foveal.arrays import Array
-from foveal.spec import MAX_INPUT_SIDE
+from foveal.spec import MAX_INPUT_SIDE, MAX_SCORES
 from foveal_export.families.darknet.config import Section, Weights
 from foveal_export.graph.graph import Graph
 
@@ -25,8 +25,9 @@ class Builder:
         section.require(antialiasing=0, dontload=0, dontloadscales=0)
         name = f"{len(self.results)}/{section.kind}"
         result = LAYERS[section.kind](self, section, self.latest, name)
-        if not all(1 <= side <= MAX_INPUT_SIDE for side in self.graph.shape(result)[2:]):
-            raise section.error(f"gives an output of {self.graph.shape(result)[1:]}. Check the input's size")
+        shape = self.graph.shape(result)
+        if math.prod(shape) > MAX_SCORES or not all(1 <= side <= MAX_INPUT_SIDE for side in shape[2:]):
+            raise section.error(f"gives an output of {shape[1:]}. Check the input's size")
         self.results.append(result)
 
     @property
@@ -100,6 +101,8 @@ class Builder:
         section.require(maxpool_depth=0)
         size = section.integer("size", section.integer("stride", 1))
         padding = section.integer("padding", size - 1, least=0)
+        if size > MAX_INPUT_SIDE or padding > 2 * (size - 1):
+            raise section.error(f"has size={size} and padding={padding}, which do not fit its input")
         pads = [padding // 2] * 2 + [padding - padding // 2] * 2
         return self.graph.add(
             "MaxPool", [source], name, kernel_shape=[size] * 2, strides=_strides(section), pads=pads
