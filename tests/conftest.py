@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from foveal.gpu.presence import has_gpu
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime before Foveal does.
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

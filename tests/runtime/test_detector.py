@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -131,3 +132,11 @@ def test_files_are_whole_or_untouched(tmp_path):
     assert (path.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
     with pytest.raises(FovealError, match="also an input"):
         check_output(link, [path])
+
+
+def test_onnx_runtime_keeps_no_device_id_and_no_reports(blob_model, tmp_path):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    inherited.pop("CI", None)  # It switches the reports off by itself there.
+    code = f"import foveal; print(foveal.Detector({str(blob_model)!r}, backend='cpu').description)"
+    said = subprocess.check_output([sys.executable, "-c", code], env=inherited | {"HOME": str(tmp_path)})
+    assert (said, list(tmp_path.iterdir())) == (b"ONNX Runtime on the CPU\n", [])

@@ -24,7 +24,7 @@ def decoders() -> Iterator[Finding]:
     codecs = ", ".join(name for name in _CODECS if name in av.codecs_available)
     yield Finding(f"PyAV {av.__version__} on the CPU: {codecs}")
     if has_gpu() and has_bindings() and find_spec("cv2") and not l4t():
-        from foveal.sources.decoding import _gpu_with_nvdec as gpu_with_nvdec
+        from foveal.sources.decoding import gpu_with_nvdec
 
         if gpu_with_nvdec(0):
             yield Finding("FFmpeg can share GPU 0, for NVDEC")

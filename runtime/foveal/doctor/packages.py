@@ -110,7 +110,7 @@ def onnx_runtime() -> Iterator[Finding]:
         yield Finding(f"{' and '.join(names)} overwrite each other", _install(without=names))
         return
     try:
-        runtime = import_module("onnxruntime")
+        runtime = import_module("foveal.networks.onnx_runtime").onnxruntime
         yield Finding(f"{runtime.__version__}, with {', '.join(runtime.get_available_providers())}")
     except (AttributeError, ImportError) as error:
         yield Finding(f"it does not load: {error}" if names else "not installed", _install(without=names))

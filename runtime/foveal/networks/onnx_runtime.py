@@ -1,11 +1,12 @@
-"""ONNX Runtime as the network."""
+"""ONNX Runtime as the network. Other modules take the library from here."""
 
+import os
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from foveal.arrays import Array, Floats
 from foveal.errors import FovealError
@@ -13,6 +14,10 @@ from foveal.files import StrPath
 from foveal.networks import HostNetwork, Tensor
 from foveal.spec import ModelSpec
 from foveal.spec_files import spec_in_metadata
+
+# Unless told before its import, ONNX Runtime stores a device id and reports on each model to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+onnxruntime = import_module("onnxruntime")
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 _FATAL_ONLY = 4  # Failures arrive as exceptions; the log would repeat them.

@@ -4,13 +4,11 @@ import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 
-import onnxruntime
-
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.gpu.driver import Device, Stream
 from foveal.networks import DeviceNetwork
-from foveal.networks.onnx_runtime import CUDA_PROVIDER, describe, has_cuda_provider, open_session
+from foveal.networks.onnx_runtime import CUDA_PROVIDER, describe, has_cuda_provider, onnxruntime, open_session
 
 
 class OnnxGpuNetwork(DeviceNetwork):

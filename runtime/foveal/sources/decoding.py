@@ -29,7 +29,7 @@ class DecodedSource(Source):
         self._name = name
         self._options = options
         self._wants_hardware = options.gpu is not None and options.hardware_decoding
-        gpu = _gpu_with_nvdec(options.gpu) if self._wants_hardware and not jetson.is_jetson() else None
+        gpu = gpu_with_nvdec(options.gpu) if self._wants_hardware and not jetson.is_jetson() else None
         with gpu or nullcontext():
             self._container: InputContainer = av.open(
                 url, "r", metadata_errors="replace", hwaccel=gpu and _nvdec(options.gpu), **settings
@@ -83,7 +83,7 @@ def _nvdec(gpu: int | None) -> HWAccel:
 
 
 @cache
-def _gpu_with_nvdec(index: int) -> Any:
+def gpu_with_nvdec(index: int) -> Any:
     """The GPU's context, if FFmpeg can share it. A stream that NVDEC cannot take falls back by itself."""
     try:
         from foveal.gpu.driver import Device
