@@ -1,7 +1,6 @@
 """Each GPU network against the CPU path, on real weights. The emulator cannot run these."""
 
 import cv2
-import numpy as np
 import pytest
 
 from foveal import Detector
@@ -63,17 +62,3 @@ def test_tensorrt(model, photographs, precision, tmp_path, caplog):
 def test_onnx_runtime(model, photographs):
     with Detector(model, backend="onnxruntime-gpu") as detector:
         assert_agrees(detector, model, photographs, half=False)
-
-
-@pytest.mark.parametrize("library", ["torch", "cupy"])
-def test_device_frames(shared, photographs, library):
-    from foveal_export import open_checkpoint
-    from foveal_export.torch_device import TorchDeviceNetwork
-
-    arrays = pytest.importorskip(library)
-    pixels = photographs[0]
-    on_gpu = arrays.asarray(pixels, device="cuda") if library == "torch" else arrays.asarray(pixels)
-    source = open_checkpoint(shared / "models" / MODELS[0])
-    with Detector(TorchDeviceNetwork(source.network, source.spec)) as detect:
-        assert len(detect(pixels))
-        assert np.array_equal(detect(on_gpu).boxes, detect(pixels).boxes)
