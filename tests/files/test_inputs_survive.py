@@ -28,7 +28,8 @@ def originals(tmp_path_factory):
     (folder / "names.txt").write_text("red\ngreen\nblue\npink")
     (folder / "data.yaml").write_text("names: [red]")
     (folder / "labels").mkdir()
-    (folder / "labels/0.txt").write_text("0 .5 .5 .5 .5")
+    for name in ("0.txt", "1.txt"):
+        (folder / "labels" / name).write_text("0 .5 .5 .5 .5")
     (folder / "images/1.png").rename(folder / "stored elsewhere")
     (folder / "images/1.png").symlink_to("../stored elsewhere")
     return folder
