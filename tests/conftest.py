@@ -61,7 +61,7 @@ def blob_model(tmp_path_factory):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "family_model" in item.fixturenames:  # One worker takes them all, so each family is exported once.
+        if "family_named" in item.fixturenames:  # One worker takes them all, so each family is exported once.
             item.add_marker(pytest.mark.xdist_group("families"))
 
 
@@ -79,13 +79,19 @@ def emulated(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def family_model(request, tmp_path_factory):
-    """`family_model(name)` is the path of that family's small model, exported once a run."""
-    from support.families import FAMILIES, NEED_SHARED
+def family_named(request, tmp_path_factory):
+    """`family_named(name)` is that family's small source model and its export, made once a run."""
+    from support.families import NEED_SHARED, export_family
 
     @cache
     def export(name):
         shared = request.getfixturevalue("shared") if name in NEED_SHARED else None
-        return FAMILIES[name](tmp_path_factory.mktemp(name), shared, batch=2)
+        return export_family(name, tmp_path_factory.mktemp(name), shared)
 
     return export
+
+
+@pytest.fixture(scope="session")
+def family_model(family_named):
+    """`family_model(name)` is the path of that export."""
+    return lambda name: family_named(name).onnx

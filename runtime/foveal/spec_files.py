@@ -12,7 +12,6 @@ from foveal.files import SPEC_SUFFIX, StrPath, write_whole
 from foveal.spec import ModelSpec
 
 METADATA_KEY = "foveal.spec"
-SUFFIX = SPEC_SUFFIX
 
 
 def spec_in_metadata(metadata: Mapping[str, str], model: StrPath) -> ModelSpec:
@@ -24,7 +23,7 @@ def spec_in_metadata(metadata: Mapping[str, str], model: StrPath) -> ModelSpec:
 
 def write_spec_beside(model: StrPath, spec: ModelSpec) -> None:
     if Path(model).is_file():
-        write_whole(f"{model}{SUFFIX}", msgspec.json.format(spec.to_json()) + b"\n")
+        write_whole(f"{model}{SPEC_SUFFIX}", msgspec.json.format(spec.to_json()) + b"\n")
 
 
 def find_spec(engine: Path, input_name: str) -> ModelSpec:
@@ -34,12 +33,12 @@ def find_spec(engine: Path, input_name: str) -> ModelSpec:
             f"{engine} was not built from a model that Foveal exported. "
             "Make one with `foveal export`, then `foveal build`."
         )
-    for path in sorted(engine.parent.glob(f"*{SUFFIX}")):
+    for path in sorted(engine.parent.glob(f"*{SPEC_SUFFIX}")):
         with suppress(FovealError, OSError):
             spec = ModelSpec.from_json(file_limits.SPEC.read_text(path))
             if spec.input_name == input_name:
                 return spec
     raise FovealError(
         f"No spec in {engine.resolve().parent} belongs to {engine.name}. Copy there, unedited, the "
-        f"*{SUFFIX} file that lies beside the ONNX file it was built from, or run `foveal build` again."
+        f"*{SPEC_SUFFIX} file that lies beside the ONNX file it was built from, or run `foveal build` again."
     )

@@ -1,22 +1,9 @@
 import socket
-from pathlib import Path
-from typing import Any, NamedTuple
 
 import pytest
 
 from foveal.cli import main
-from support.families import FAMILIES, SOURCE_OF
-
-
-class Family(NamedTuple):
-    source: Any
-    onnx: Path
-
-
-@pytest.fixture(scope="session")
-def family_named(family_model):
-    """`family_named("yolov8")` is a small source model and its export for batches of up to 2."""
-    return lambda name: Family(SOURCE_OF[family_model(name)], family_model(name))
+from support.families import FAMILIES
 
 
 @pytest.fixture(params=FAMILIES)

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from contextlib import suppress
 
 import onnx
 import pytest
@@ -17,7 +18,7 @@ from foveal_calibration.int8.layers import find_layers
 from foveal_export import export, open_checkpoint
 from foveal_export.labels import make_labels
 from foveal_export.options import Options
-from support.blobs import blob_detector
+from support.blobs import blob_detector, blob_frame
 from support.graphs import deep_blob_detector
 from support.sources import seeded_yolov4, seeded_yolov5
 
@@ -70,6 +71,8 @@ ONNX = deep_blob_detector(depth=1).SerializeToString()
 @given(st.sampled_from([match.start() for match in re.finditer(rb"[^\0]", ONNX)]), st.integers(0, 255))
 def test_a_changed_byte_in_an_onnx_file(folder, place, value):
     (folder / "m.onnx").write_bytes(ONNX[:place] + bytes([value]) + ONNX[place + 1 :])
+    with suppress(FovealError):
+        assert Detector(folder / "m.onnx", backend="cpu")(blob_frame({})).boxes.shape[1] == 4
     try:
         model, spec = load_model(folder / "m.onnx")
         graph = Graph(model)
@@ -108,6 +111,8 @@ def test_a_graph_that_is_not_what_it_declares(tmp_path, change, cause):
     onnx.save(model, tmp_path / "m.onnx")
     with pytest.raises(FovealError, match=cause):
         load_model(tmp_path / "m.onnx")
+    with pytest.raises(FovealError, match=r"does not match|no fixed size|not an ONNX file that runs"):
+        Detector(tmp_path / "m.onnx", backend="cpu")
 
 
 def test_another_tools_onnx_file_with_a_missing_weight(shared, tmp_path):

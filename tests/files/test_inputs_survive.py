@@ -57,7 +57,7 @@ YOLO = ["data.yaml", "labels/0.txt"]
 WRITES_A_MODEL = {
     "export net.cfg --names names.txt -o": DARKNET,
     "calibrate m.onnx --images others --val images --labels data.yaml -o": ["m.onnx", "others/2.png", *YOLO],
-    "finetune net.cfg --names names.txt --images images --labels coco.json -o": [*DARKNET, "coco.json"],
+    "finetune net.cfg --names names.txt --images images --labels data.yaml -o": [*DARKNET, *YOLO, *IMAGES],
     "build m.onnx --onnx-only --target 10.3 -o": ["m.onnx"],
 }
 WRITES_A_RESULT = {
@@ -90,6 +90,17 @@ def test_an_inputs_own_name_is_no_output_nor_is_a_specs(refused, command):
     for name in WRITES_A_RESULT[command]:
         assert "is also an input" in refused([*command.split(), name]), name
     assert "a name for a model's spec" in refused([*command.split(), "int8.onnx.spec.json"])
+
+
+def test_pictures_are_not_saved_where_the_sources_links_lead(refused):
+    Path("images/3.png").symlink_to("../others/2.png")
+    Path("images/2.png").symlink_to("0.png")
+    assert "overlap" in refused(["run", "m.onnx", "--source", "images", "--save", "others"])
+
+
+def test_deploy_keeps_a_source_that_is_named_like_its_int8_model(refused):
+    shutil.copy("m.onnx", "model.int8.onnx")
+    assert "also an input" in refused(["deploy", "model.int8.onnx", "--images", "images", "-o", "."])
 
 
 def test_a_plot_does_not_replace_an_image(refused):

@@ -39,6 +39,7 @@ CASES = {
     "run --config /dev/zero": "1 MiB, the limit for a config",
     "run m.onnx --backend cpu --source huge.png": "30000x30000, past the limit",
     "run m.onnx --backend cpu --source long.png": "40000x8, past the limit",
+    "run huge.onnx --backend cpu --source images": "2,048 MiB, the limit",
     "export huge.cfg -o out.onnx": "1 MiB, the limit for a config",
     "export huge.weights --cfg net.cfg -o out.onnx": "2,048 MiB, the limit",
     "export huge.onnx -o out.onnx": "2,048 MiB, the limit",

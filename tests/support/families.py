@@ -1,27 +1,29 @@
-"""A small exported model of every family: `FAMILIES[name](folder, shared)` gives the ONNX file's path.
+"""A small source model of every family, and its export.
 
 Each gives 50 or more detections on `busy_frame()` at a confidence of `CONFIDENCE`. Only those in
-`NEED_SHARED` read `shared`. Further keywords, such as `batch=2`, go to `export`.
+`NEED_SHARED` read `shared`.
 """
 
-from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from foveal_export import export
 from support.seeding import busy_frame
-from support.sources import NEED_SHARED, SOURCES
+from support.sources import NEED_SHARED, SOURCES, Source
 
-__all__ = ["CONFIDENCE", "FAMILIES", "NEED_SHARED", "SOURCE_OF", "busy_frame"]
+__all__ = ["CONFIDENCE", "FAMILIES", "NEED_SHARED", "busy_frame", "export_family"]
 
 CONFIDENCE = 0.001
-SOURCE_OF = {}  # For each exported path, the model it came from.
+FAMILIES = list(SOURCES)
 
 
-def _exported(name, folder, shared, **options):
-    source = SOURCES[name](folder, shared)
-    path = folder / f"{name}.foveal.onnx"
-    export(source.path, path, **source.options, **options)
-    SOURCE_OF[path] = source
-    return path
+class Family(NamedTuple):
+    source: Source
+    onnx: Path
 
 
-FAMILIES = {name: partial(_exported, name) for name in SOURCES}
+def export_family(name, folder, shared):
+    """For batches of up to 2."""
+    source, path = SOURCES[name](folder, shared), folder / f"{name}.foveal.onnx"
+    export(source.path, path, batch=2, **source.options)
+    return Family(source, path)

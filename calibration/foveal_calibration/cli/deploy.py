@@ -11,6 +11,7 @@ from foveal.build.installed import installed_module
 from foveal.cli.options import positive_integer
 from foveal.detector import Detector
 from foveal.errors import FovealError
+from foveal.files import check_output
 from foveal.frames import Frame
 from foveal.gpu.presence import has_gpu
 from foveal.timing import sample_frames, throughput
@@ -43,6 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
     frames = sample_frames(arguments.images)
     folder.mkdir(parents=True, exist_ok=True)
     models = {"float": folder / "model.onnx"}
+    for name in (
+        "model.int8.onnx",
+        "model.engine",
+        "model.int8.engine",
+    ):  # Their writers see only model.onnx.
+        check_output(folder / name, [arguments.checkpoint])
     export(arguments.checkpoint, models["float"], batch=arguments.batch, **source)
     if quantised := _calibrated(models["float"], arguments.images, options):
         models["int8"] = quantised

@@ -15,6 +15,7 @@ from foveal.spec import ModelSpec
 from foveal_calibration.evaluation.average_precision import Truth
 from foveal_calibration.evaluation.labels import Box, read_labels
 from foveal_calibration.evaluation.names import match_names
+from foveal_calibration.outputs import check_outputs
 from foveal_calibration.progress import progress
 from foveal_calibration.training.classes import chosen_classes
 from foveal_calibration.training.scenes import IGNORED, Example
@@ -32,8 +33,10 @@ class ImageSet(NamedTuple):
     boxes: dict[Path, Sequence[Box]]
 
     @classmethod
-    def read(cls, folder: StrPath, labels: StrPath | None) -> "ImageSet":
+    def read(cls, folder: StrPath, labels: StrPath | None, output: StrPath | None = None) -> "ImageSet":
+        """`output` may be none of the files that are read."""
         found = read_labels(labels, folder) if labels else None
+        check_outputs([output], [folder, *(found.files if found else ())])
         paths = list(found.images) if found else list_images(folder)
         with ImageSource(paths) as source:
             captures = progress(source, "Checking images", len(paths))

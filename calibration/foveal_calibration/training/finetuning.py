@@ -50,7 +50,7 @@ def finetune(
     others = [options.labels, options.val_labels, options.anchors, options.int8, source.get("names")]
     _check_output(output, [model, *(path for path in others if isinstance(path, str | Path))])
     device = _device(options.device)
-    training, validation = _read_images(images, options)
+    training, validation = _read_images(images, output, options)
     start, files = _float_model(model, training, options, source)
     check_output(output, files)
     objective = _objective(start, options, device)
@@ -101,16 +101,16 @@ def _device(name: str | None) -> torch.device:
     return torch.device(name or ("cuda" if gpus else "cpu"))
 
 
-def _read_images(images: StrPath, options: FinetuneOptions) -> tuple[ImageSet, ImageSet]:
+def _read_images(images: StrPath, output: StrPath, options: FinetuneOptions) -> tuple[ImageSet, ImageSet]:
     if options.val and options.labels and not options.val_labels:
         # Other labels go by file name, and two folders may well use the same names.
         by_folder = Path(options.labels).suffix.lower() in (".yaml", ".yml")
         if not by_folder and not Path(options.val).resolve().is_relative_to(Path(images).resolve()):
             raise FovealError("--val needs --val-labels, the boxes of its images. It may be the same file.")
-    training = ImageSet.read(images, options.labels)
+    training = ImageSet.read(images, options.labels, output)
     if not options.val:
         return training.split()
-    validation = ImageSet.read(options.val, options.val_labels or options.labels)
+    validation = ImageSet.read(options.val, options.val_labels or options.labels, output)
     # The validation folder may lie inside the other.
     unseen = {path.resolve() for path in validation.boxes}
     rest = {path: boxes for path, boxes in training.boxes.items() if path.resolve() not in unseen}

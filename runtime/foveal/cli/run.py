@@ -66,13 +66,13 @@ def run(arguments: argparse.Namespace) -> int:
     from foveal.camera.loop import CameraLoop, describe_cameras
     from foveal.camera.outputs import open_outputs
     from foveal.detector import Detector
-    from foveal.spec_files import SUFFIX
+    from foveal.files import SPEC_SUFFIX
 
     config = _settings(arguments)
     if not config.model or "://" in config.model:
         raise FovealError("Name a model first, then its sources: foveal run m.onnx --source 0")
     cameras = describe_cameras(config.camera)
-    inputs = [config.model, config.model + SUFFIX, *filter(None, [arguments.config])]
+    inputs = [config.model, config.model + SPEC_SUFFIX, *filter(None, [arguments.config])]
     with ExitStack() as stack:
         # Outputs come first, so that a mistake in one shows before an engine builds for minutes.
         outputs = [stack.enter_context(output) for output in open_outputs(config, cameras, inputs)]

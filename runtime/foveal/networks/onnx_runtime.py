@@ -1,13 +1,15 @@
 """ONNX Runtime as the network. Other modules take the library from here."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from foveal import file_limits
 from foveal.arrays import Array, Floats
 from foveal.errors import FovealError
 from foveal.files import StrPath
@@ -35,12 +37,10 @@ def open_session(model: StrPath | bytes, providers: Sequence[Any] = ("CPUExecuti
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     # Spinning workers halve the speed as soon as anything else, such as a video decoder, needs a core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    content = model if isinstance(model, bytes) else file_limits.GRAPH.read_bytes(model)
     try:
-        return onnxruntime.InferenceSession(
-            model if isinstance(model, bytes) else Path(model).read_bytes(), options, list(providers)
-        )
-    except OSError:
-        raise
+        with redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
+            return onnxruntime.InferenceSession(content, options, list(providers))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise FovealError(
             f"{_name(model)} is not an ONNX file that runs, or is cut short. Copy it again, or make one "
@@ -54,16 +54,15 @@ def _name(model: StrPath | bytes) -> StrPath:
 
 def describe(session: Any, model: StrPath | bytes) -> tuple[ModelSpec, dict[str, Tensor]]:
     """The session's spec and tensors, checked against each other."""
-    spec = spec_in_metadata(session.get_modelmeta().custom_metadata_map, _name(model))
-    tensors = {
-        tensor.name: Tensor(
-            tuple(side if isinstance(side, int) else 0 for side in tensor.shape[1:]),
-            np.dtype(_DTYPES[tensor.type]),
-        )
-        for tensor in (*session.get_inputs(), *session.get_outputs())
-        if tensor.type in _DTYPES
-    }
-    spec.check_tensors({name: tensor.shape for name, tensor in tensors.items()})
+    try:
+        metadata = session.get_modelmeta().custom_metadata_map
+        ends = [each for each in (*session.get_inputs(), *session.get_outputs()) if each.type in _DTYPES]
+        shapes = {each.name: tuple(n if isinstance(n, int) else 0 for n in each.shape) for each in ends}
+    except UnicodeError as error:
+        raise FovealError(f"{_name(model)} is damaged. Copy or export it again.") from error
+    spec = spec_in_metadata(metadata, _name(model))
+    spec.check_graph(shapes)
+    tensors = {each.name: Tensor(shapes[each.name][1:], np.dtype(_DTYPES[each.type])) for each in ends}
     return spec, tensors
 
 

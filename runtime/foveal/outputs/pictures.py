@@ -6,6 +6,7 @@ import cv2
 
 from foveal.errors import FovealError
 from foveal.files import StrPath, check_output, write_whole
+from foveal.folders import IMAGE_SUFFIXES, files_below
 from foveal.outputs.base import QueuedOutput
 from foveal.outputs.results import Result
 
@@ -24,7 +25,12 @@ class Pictures(QueuedOutput[Result]):
             raise FovealError(f"{target} is a file. The images of {source} need a folder.")
         else:
             first, second = self._target.resolve(), self._source.resolve()
-            if first.is_relative_to(second) or second.is_relative_to(first):
+            originals = (
+                path.resolve() for path in files_below(self._source, IMAGE_SUFFIXES)
+            )  # Through links.
+            if first.is_relative_to(second) or any(
+                path.is_relative_to(first) for path in (second, *originals)
+            ):
                 raise FovealError(f"{target} and the input {source} overlap. Save to a folder apart from it.")
         super().__init__(str(target), _CAPACITY)
 
