@@ -6,23 +6,33 @@ Run it again after a kill and it carries on.
 """
 
 import argparse
+import json
 import math
 import shutil
 import sys
+from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
+import onnx
 import torch
+from onnx import numpy_helper
 from safetensors.torch import load_file
 from torch import nn
+from torch.autograd.functional import hessian, jacobian
 from torch.nn import functional
 from torchvision.models import resnet18
 
+from foveal import Detector
+from foveal.boxes import pair_up, pairwise_iou
 from foveal.cli import main as foveal
 from foveal.files import write_whole
+from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.onnx_files import load_model, save_model
-from foveal.sources.images import list_images
+from foveal.sources.images import list_images, read_image
 from foveal.spec import SPEC_VERSION, Deltas, Input, Label, Level, ModelSpec, Selection, View
+from foveal_calibration.training.data import ImageSet
 from foveal_export.builtin.packing import pack
 from foveal_export.exporting import to_onnx
 from foveal_export.torch_checkpoint import TorchCheckpoint
@@ -39,7 +49,10 @@ ANCHORS = [
     for step in range(3)
 ]
 # The first ten convolutions are the stem and the first two stages.
-TRAINING = "--classes person --epochs 3 --batch 4 --rate 0.02 --freeze 10 --seed 0"
+FIRST_RUN = "--classes person --epochs 4 --batch 4 --rate 0.02 --freeze 10 --seed 0"
+SECOND_RUN = "--classes person --epochs 1 --batch 4 --rate 0.004 --freeze 10 --seed 1"
+DARK_FRAMES = 250
+SHARPENING_IMAGES = 300
 
 
 class PersonDetector(nn.Module):
@@ -109,25 +122,78 @@ def spec() -> ModelSpec:
     )
 
 
+def add_dark_frames(coco: Path, work: Path) -> None:
+    """This backbone answers strongly to black, so a camera in the dark needs more examples than most."""
+    shutil.copytree(coco / "train", work / "train", copy_function=shutil.copyfile, dirs_exist_ok=True)
+    labels, random = json.loads((coco / "train.json").read_bytes()), np.random.default_rng(0)
+    for number in range(DARK_FRAMES):
+        name, brightest = f"dark-{number}.png", random.choice([0, 0, 4, 8, 16, 32])
+        cv2.imwrite(str(work / "train" / name), random.integers(0, brightest + 1, (264, 352, 3), np.uint8))
+        labels["images"].append({"id": name, "file_name": name})
+    (work / "train.json").write_text(json.dumps(labels))
+
+
+def sharpen_scores(model: onnx.ModelProto, coco: Path) -> None:
+    """Focal loss leaves doubtful boxes with middling scores. This fits each score to the chance that its box
+    is right (Platt scaling, on training images), so that the usual threshold suits. The order stays."""
+    detect = Detector(OnnxCpuNetwork(model.SerializeToString()), confidence=0.2)
+    scores, right = [], []
+    labelled = ImageSet.read(coco / "train", coco / "train.json").boxes
+    for path, boxes in islice(labelled.items(), SHARPENING_IMAGES):
+        people = np.float32([box.corners for box in boxes if box.name == "person"]).reshape(-1, 4)
+        found = detect(read_image(path))
+        ranks = np.where(pairwise_iou(found.boxes, people) > 0.5, -found.scores[:, None], np.inf)
+        scores += found.scores.tolist()
+        right += np.isin(range(len(found)), [row for row, _ in pair_up(ranks)]).tolist()
+    logits, right, line = torch.tensor(scores).logit(), torch.tensor(right).float(), torch.tensor([1.0, 0])
+
+    def loss(line):
+        return functional.binary_cross_entropy_with_logits(line[0] * logits + line[1], right)
+
+    for _ in range(20):  # Newton's method.
+        line -= torch.linalg.solve(hessian(loss, line), jacobian(loss, line))
+    gain, shift = line.tolist()
+    print(f"Logits become {gain:.2f} x {shift:+.2f}.")
+    weight, bias = next(node.input[1:] for node in model.graph.node if node.output[0] == "scores0")
+    for tensor in model.graph.initializer:
+        if tensor.name in (weight, bias):
+            values = numpy_helper.to_array(tensor) * gain + shift * (tensor.name == bias)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("backbone", "coco", "work"):
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
-    start, trained = given.work / "start.onnx", given.work / "trained.onnx"
+    start, trained, final = (given.work / f"{name}.onnx" for name in ("start", "trained", "final"))
     save_model(to_onnx(TorchCheckpoint(spec(), None, PersonDetector(given.backbone))), start)
     # A few validation images show progress. They decide nothing: the last epoch is the one that is kept.
     (watched := given.work / "val").mkdir(exist_ok=True)
     for image in list_images(given.coco / "val")[:WATCHED_IMAGES]:
         shutil.copyfile(image, watched / image.name)
-    data = ["--images", given.coco / "train", "--labels", given.coco / "train.json"]
+    add_dark_frames(given.coco, given.work)
     validation = ["--val", watched, "--val-labels", given.coco / "val.json"]
-    if failure := foveal(
-        [*map(str, ["finetune", start, "-o", trained, *data, *validation]), *TRAINING.split()]
+    for source, output, data, settings in (
+        (start, trained, given.coco, FIRST_RUN),
+        (trained, final, given.work, SECOND_RUN),
     ):
-        return failure
-    write_whole(given.work / "person.onnx.xz", pack(load_model(trained)[0]))
+        words = [
+            "finetune",
+            source,
+            "-o",
+            output,
+            "--images",
+            data / "train",
+            "--labels",
+            data / "train.json",
+        ]
+        if not output.exists() and (failure := foveal([*map(str, words + validation), *settings.split()])):
+            return failure
+    model, _ = load_model(final)
+    sharpen_scores(model, given.coco)
+    write_whole(given.work / "person.onnx.xz", pack(model))
     return 0
 
 

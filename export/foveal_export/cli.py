@@ -37,7 +37,9 @@ def source_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", help="a PyTorch, safetensors, Darknet or ONNX file, or a name such as yolo11n.pt")
+    add(
+        "checkpoint", help="a PyTorch, safetensors, Darknet or ONNX file, built-in, or a name like yolo11n.pt"
+    )
     add("-o", "--output", required=True, metavar="FILE", help="the ONNX file to write")
     add("--batch", type=positive_integer, default=1, metavar="N", help="allow batches of 1 to N (default 1)")
     add("--precision", choices=get_args(Precision), default="fp32", help="default fp32, which builds as any")

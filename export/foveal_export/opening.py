@@ -13,6 +13,8 @@ from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint, Reference
 from foveal_export.labels import keep_classes, names_file
 from foveal_export.options import Options
 
+BUILT_IN = "built-in"
+
 
 def open_checkpoint(
     source: Any, *, spec: ModelSpec | None = None, reference: Reference | None = None, **options: Any
@@ -27,6 +29,10 @@ def open_checkpoint(
         from foveal_export.families.custom import open_custom
 
         checkpoint: Checkpoint = open_custom(source, spec, reference, given)
+    elif source == BUILT_IN and not Path(BUILT_IN).is_file():
+        from foveal_export.builtin.checkpoint import open_built_in
+
+        checkpoint = open_built_in(given)
     elif isinstance(source, str | os.PathLike):
         path = _find(source)
         try:

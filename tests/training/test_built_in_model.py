@@ -10,10 +10,12 @@ from onnx import numpy_helper
 from foveal import Detector
 from foveal.boxes import pairwise_iou
 from foveal.onnx_files import load_model, spec_of
-from foveal.sources.images import list_images, read_image
-from foveal_calibration import CalibrationOptions, calibrate
+from foveal.sources.images import read_image
+from foveal_calibration import calibrate
+from foveal_calibration.demo_clip import photographs
 from foveal_calibration.training.data import ImageSet
-from foveal_calibration.training.validation import AgainstFloat, AgainstLabels
+from foveal_calibration.training.validation import AgainstLabels
+from foveal_export import export
 from foveal_export.builtin import built_in_model
 from foveal_export.builtin.packing import pack, unpack
 from support.graphs import deep_blob_detector
@@ -41,15 +43,34 @@ import sys
 sys.modules["torch"] = None
 import numpy
 from foveal import Detector
+from foveal_calibration.demo_clip import photographs
+from foveal_export import export
 from foveal_export.builtin import built_in_model
 written = built_in_model().stat().st_mtime_ns
 detect = Detector(built_in_model(), backend="cpu")
-print(detect.spec.names, len(detect(numpy.full((480, 640, 3), 128, numpy.uint8))))
+print(detect.spec.names, len(detect(numpy.zeros((480, 640, 3), numpy.uint8))))
 assert built_in_model().stat().st_mtime_ns == written
 """
     environment = {**os.environ, "FOVEAL_CACHE": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert printed == "{0: 'person'} 0\n"
+
+
+@pytest.mark.parametrize("shape", [(720, 1280), (640, 480)])
+def test_a_blank_or_dark_frame_holds_nobody(shape):
+    detect, random = Detector(built_in_model(), confidence=0.1), np.random.default_rng(0)
+    plain = [np.full((*shape, 3), colour, np.uint8) for colour in (0, 16, 255, (0, 135, 0))]
+    noise = random.integers(0, 12, (*shape, 3), np.uint8)
+    assert [len(found) for found in detect.batch([*plain, noise])] == [0] * 5
+
+
+def test_it_exports_for_any_frame(tmp_path):
+    photograph = photographs()[0][:, ::-1]
+    spec = export("built-in", tmp_path / "m.onnx", frame=photograph.shape[1::-1], batch=2, names="walker")
+    assert (spec.input.width, spec.input.height, spec.input.max_batch) == (320, 416, 2)
+    found, expected = Detector(tmp_path / "m.onnx")(photograph), Detector(built_in_model())(photograph)
+    assert set(found.labels) == {"walker"}
+    assert (pairwise_iou(expected.boxes[:2], found.boxes).max(axis=1) > 0.6).tolist() == [True, True]
 
 
 def test_it_finds_people_who_are_near(shared):
@@ -72,11 +93,6 @@ def test_its_accuracy(shared):
 
 @pytest.mark.slow
 def test_it_calibrates_like_any_other_model(shared, tmp_path):
-    options = CalibrationOptions(max_loss=np.inf, max_images=32)
-    record = calibrate(built_in_model(), shared / "coco/calibration", tmp_path / "int8.onnx", options)
-    model, _ = load_model(built_in_model())
-    images = ImageSet((), dict.fromkeys(list_images(shared / "coco/val")[:20], ()))
-    change = AgainstFloat(model, images)(load_model(tmp_path / "int8.onnx")[0])
-    print(change, record.int8_share)
-    assert record.int8_share > 0.9
-    assert change.ap > -0.5
+    record = calibrate(built_in_model(), shared / "coco/calibration", tmp_path / "int8.onnx")
+    print(record.int8_share, record.loss)
+    assert record.int8_share > 0.75

@@ -1,6 +1,6 @@
 """Each loss against numbers worked out by hand, on a head of two cells of 10x10 pixels."""
 
-from math import e, log, sqrt
+from math import asin, e, log, pi, sqrt
 
 import pytest
 import torch
@@ -192,7 +192,8 @@ def test_imitation_worked_example_and_gradient():
     head = head_of(Distances(1), "sigmoid")
     teacher = Raw(torch.full((1, 2, 4), 0.5).double(), torch.tensor([[[0, -50], [-50, -50]]]).double(), None)
     student = raw_of([[0.6, 0.5, 0.5, 0.5], [9] * 4], [[1, -50], [-50, -50]])
-    expected = (e / (1 + e) - 0.5) ** 2 / (0.25 + 0.02) + 10 * 0.5**2 * (0.1 - 0.02)
+    turn = 2 * asin(sqrt(e / (1 + e))) - pi / 2
+    expected = (0.05 + 0.5) * (turn - 0.05) + 10 * 0.5**2 * (0.1 - 0.01)
     assert imitation_loss(head, student, teacher).item() == pytest.approx(expected)
     assert imitation_loss(head, teacher, teacher) == 0
     assert torch.autograd.gradcheck(lambda *parts: imitation_loss(head, Raw(*parts), teacher), tuple(student))

@@ -21,11 +21,24 @@ def target(fit="letterbox"):
     return Input(160, 96, fit, "uint8", "rgb", (0,) * 3, (0,) * 3, (1,) * 3)
 
 
+def is_blank(image):
+    return len({tuple(pixel) for pixel in image.flatten(1).T.tolist()} - {(0, 0, 0)}) <= 1
+
+
+def test_a_few_scenes_are_blank_and_have_no_boxes(examples):
+    scenes = Scenes(examples, target("stretch"), seed=0)
+    blank = [(image, found) for image, found in map(scenes.__getitem__, range(500)) if is_blank(image)]
+    assert 3 < sum(not image.any() for image, _ in blank) < len(blank) < 25
+    assert not any(len(part) for _, found in blank for part in found)
+
+
 @pytest.mark.parametrize("fit", ["letterbox", "stretch"])
 def test_boxes_follow_their_pixels(examples, fit):
     scenes, count = Scenes(examples, target(fit), seed=0), 0
     for number in range(40):
         image, (boxes, classes, ignored) = scenes[number]
+        if is_blank(image):
+            continue
         red, blue = image[0] > image[2] + 60, image[2] > image[0] + 60
         for left, top, right, bottom in boxes.round().int().tolist():
             assert red[top + 1 : bottom - 1, left + 1 : right - 1].all()
@@ -50,5 +63,7 @@ def test_mirroring_can_be_turned_off(tmp_path, mirror):
     cv2.imwrite(str(tmp_path / "ramp.png"), np.tile(np.arange(20, 180, dtype=np.uint8), (96, 1)))
     ramp = Example(tmp_path / "ramp.png", np.empty((0, 4), np.float32), np.empty(0, int))
     scenes = Scenes([ramp], target(), seed=0, mirror=mirror)
-    rising = [bool(image[1, 0, 30] > image[1, 0, 0]) for image, _ in (scenes[number] for number in range(20))]
+    rising = [
+        bool(image[1, 0, 30] >= image[1, 0, 0]) for image, _ in (scenes[number] for number in range(20))
+    ]
     assert set(rising) == ({True, False} if mirror else {True})

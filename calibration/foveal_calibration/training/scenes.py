@@ -31,6 +31,7 @@ _TINT = 1.1
 _SMALLEST_TILE = 0.2  # Of the input's side. Narrower gaps keep the padding's colour.
 _LEAST_VISIBLE = 0.25  # An object with less of its box in view is neither taught nor held against the model.
 _LEAST_SIDE = 2
+_BLANK_SHARE = 0.02
 
 
 class Example(NamedTuple):
@@ -57,6 +58,10 @@ class Scenes(torch.utils.data.Dataset[tuple[Tensor, Target]]):
         target, random = self._target, np.random.default_rng([self._seed, 1, number])
         epoch, position = divmod(number, len(self._examples))
         first = _order(self._seed, epoch, len(self._examples))[position]
+        if random.random() < _BLANK_SHARE:
+            nothing = torch.zeros(0, 4)
+            image, _ = fit(_blank_frame(random), target)
+            return torch.from_numpy(image), Target(nothing, torch.zeros(0, dtype=torch.int64), nothing)
         canvas = np.empty((target.height, target.width, 3), np.uint8)
         canvas[:] = target.pad[:: -1 if target.channels == "rgb" else 1]
         cut = round(target.width * random.uniform(0.3, 0.7)) if random.random() < 0.5 else target.width
@@ -117,6 +122,12 @@ def _order(seed: int, epoch: int, count: int) -> Array:
 
 def _between(low: float, high: float, random: np.random.Generator) -> float:
     return math.exp(random.uniform(math.log(low), math.log(high)))
+
+
+def _blank_frame(random: np.random.Generator) -> Frame:
+    """As a camera sends while it starts or is covered. No photograph teaches that it holds nothing."""
+    colour = random.integers(0, 256, 3) * random.choice([0, 0, 0.03, 1])
+    return Frame(np.full((64, round(64 * _between(0.5, 2, random)), 3), colour, np.uint8))
 
 
 def _recoloured(pixels: Array, random: np.random.Generator) -> Array:
