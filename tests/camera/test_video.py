@@ -183,3 +183,10 @@ def test_a_failing_jetson_decoder_names_the_way_round(clip, monkeypatch):
     monkeypatch.setattr(jetson, "DECODER", "jpegdec")
     with pytest.raises(FovealError, match="--decoder software"):
         pictures(clip, SourceOptions(gpu=0))
+
+
+def test_a_title_that_is_not_utf8(clip, tmp_path):
+    ffmpeg("-i", clip, "-c", "copy", "-metadata", "title=cafe au lait", tmp_path / "a.mp4")
+    (tmp_path / "b.mp4").write_bytes((tmp_path / "a.mp4").read_bytes().replace(b"cafe au", b"caf\xe9 au"))
+    with open_source(tmp_path / "b.mp4") as source:
+        assert len(list(source)) == 40

@@ -19,6 +19,9 @@ from foveal.sources.base import Source, SourceOptions
 
 Pixels = Frame | Callable[[], Frame]
 
+# Before PyAV 19, a title that is not UTF-8 would stop the file from opening.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+
 log = logging.getLogger("foveal")
 
 
@@ -32,7 +35,7 @@ class DecodedSource(Source):
         gpu = gpu_with_nvdec(options.gpu) if self._wants_hardware and not jetson.is_jetson() else None
         with gpu or nullcontext():
             self._container: InputContainer = av.open(
-                url, "r", metadata_errors="replace", hwaccel=gpu and _nvdec(options.gpu), **settings
+                url, "r", hwaccel=gpu and _nvdec(options.gpu), **_LENIENT, **settings
             )
         stream: Any = self._container.streams.best("video")
         # FFmpeg plays a text file as a terminal.
