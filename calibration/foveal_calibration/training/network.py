@@ -10,6 +10,7 @@ import torch
 from onnx import NodeProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from foveal.build.half import is_quantised
 from foveal.errors import FovealError
 from foveal_calibration.training.operators import OPERATORS, fake_quantise
 
@@ -18,6 +19,7 @@ _PASS_ON = ("QuantizeLinear", "DequantizeLinear", "Identity")
 # After their first input, these take settings rather than tensors.
 _WITH_SETTINGS = ("Pad", "ReduceMax", "ReduceMean", "ReduceSum", "Reshape", "Resize", "Slice", "Split")
 _BIAS_UNIT = 0.05
+_INT8_BIAS_UNIT = 0.25  # Weights must move slowly, or they lose calibration's rounding. Biases need not.
 _RATE_PER_LAYER = 0.8
 _SLOWEST_RATE = 0.25
 
@@ -31,10 +33,11 @@ class Weight(nn.Module):
 
     unit: Tensor
 
-    def __init__(self, values: Tensor, rate: float, *, is_bias: bool) -> None:
+    def __init__(self, values: Tensor, rate: float, bias_unit: float | None) -> None:
         super().__init__()
-        unit = torch.tensor(_BIAS_UNIT)
-        if not is_bias:
+        if bias_unit:
+            unit = torch.tensor(bias_unit)
+        else:
             typical = float(values.square().mean().sqrt()) or values[0].numel() ** -0.5
             unit = values.square().mean(tuple(range(1, values.ndim)), keepdim=True).sqrt()
             unit = unit.clamp_min(typical / 10)
@@ -62,9 +65,9 @@ class GraphNetwork(nn.Module):
                 f"The model has {len(layers)} layers, so --freeze {frozen} leaves none to train."
             )
         fixed = {name for _, names in layers[:frozen] for name in names}
-        rates = _rates(graph)
+        rates, bias_unit = _rates(graph), _INT8_BIAS_UNIT if is_quantised(model) else _BIAS_UNIT
         learning = {
-            name: Weight(self._constants[name].cpu(), rates[node.output[0]], is_bias=bool(position))
+            name: Weight(self._constants[name].cpu(), rates[node.output[0]], bias_unit if position else None)
             for node, names in layers
             for position, name in enumerate(names)
             if name not in fixed
