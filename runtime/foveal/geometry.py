@@ -1,5 +1,6 @@
 """How a frame is fitted into the network's input. Every part of Foveal fits frames through here."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class Placement(NamedTuple):
         return np.minimum((self.clip(boxes) - corner) * scale, size)
 
 
+@lru_cache(maxsize=64)
 def place(frame_width: int, frame_height: int, target: Input) -> Placement:
     if target.fit == "stretch":
         return Placement(frame_width, frame_height, 0, 0, target.width, target.height)

@@ -102,3 +102,24 @@ def test_resize_is_opencvs(size, resize):
     tensor, _ = fit(Frame(pixels), plain_input(640, 360, fit="stretch", channels="bgr", resize=resize))
     expected = cv2.resize(pixels.astype(np.float32) if resize == "float" else pixels, (640, 360))
     np.testing.assert_allclose(tensor.transpose(1, 2, 0), expected, rtol=0, atol=0.02)
+
+
+@pytest.mark.parametrize("size", [(64, 32), (64, 1), (1, 32), (1, 1), (2, 32), (64, 2), (4, 1)])
+@pytest.mark.parametrize("mean", [(0, 0, 0), (123.675, 116.28, 103.53)])
+@pytest.mark.parametrize("resize", ["uint8", "float"])
+def test_normalising_rounds_as_float32_does(size, mean, resize):
+    scale = (1 / 255, 1 / 57.12, 1 / 3)
+    target = plain_input(
+        fit="top_left",
+        channels="bgr",
+        mean=mean,
+        scale=scale,
+        resize=resize,
+        side_limits=(min(size), max(size)),
+    )
+    pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    padded = np.full((32, 64, 3), 114, np.float32)
+    padded[: size[1], : size[0]] = pixels
+    assert np.array_equal(
+        fit(Frame(pixels), target)[0].transpose(1, 2, 0), (padded - np.float32(mean)) * np.float32(scale)
+    )

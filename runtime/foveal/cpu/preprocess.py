@@ -1,5 +1,7 @@
 """Frame to network input, with OpenCV."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -40,21 +42,30 @@ def _resize(pixels: Array, width: int, height: int, *, as_float: bool) -> Array:
     return cv2.resize(pixels.astype(np.float32) if as_float else pixels, (width, height))
 
 
+@lru_cache(maxsize=8)
+def _constants(target: Input) -> tuple[Floats, list[float], list[float]]:
+    """The normalised padding, and each channel's mean and scale as float32 holds them."""
+    pad, mean, scale = np.array([target.pad, target.mean, target.scale], np.float32)
+    return ((pad - mean) * scale)[:, None, None], mean.tolist(), scale.tolist()
+
+
 def fit_into(tensor: Floats, frame: Frame, target: Input) -> Placement:
     """Resize, pad and normalise a frame into a 3 x H x W tensor."""
     placement = place(frame.width, frame.height, target)
     _, _, left, top, width, height = placement
     pixels = _resize(to_bgr(frame), width, height, as_float=target.resize == "float")
     channels = cv2.split(pixels)[:: -1 if target.channels == "rgb" else 1]
-    constants = np.array([target.pad, target.mean, target.scale], np.float32).T
-    for plane, channel, (pad, mean, scale) in zip(tensor, channels, constants, strict=True):
-        rows = plane[top : top + height]
-        plane[:top] = plane[top + height :] = rows[:, :left] = rows[:, left + width :] = pad
-        rows[:, left : left + width] = channel
-        # In place, while the plane is in the cache, this beats one step that converts and scales.
+    padding, means, scales = _constants(target)
+    rows, columns = slice(top, top + height), slice(left, left + width)
+    if height < target.height:
+        tensor[:, :top] = tensor[:, rows.stop :] = padding
+    if width < target.width:
+        tensor[:, rows, :left] = tensor[:, rows, columns.stop :] = padding
+    for plane, channel, mean, scale in zip(tensor[:, rows, columns], channels, means, scales, strict=True):
+        # The quickest way from bytes to floats. A mean takes a second step, to round as the kernel does.
+        cv2.addWeighted(channel, 1 if mean else scale, channel, 0, -mean, plane, cv2.CV_32F)
         if mean:
-            plane -= mean
-        plane *= scale
+            plane *= np.float32(scale)
     return placement
 
 
