@@ -87,6 +87,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def dispatch(words: list[str]) -> int:
     """Run one command, and leave its errors to the caller."""
+    arguments = parse(words)
+    return arguments.run(arguments) or 0
+
+
+def parse(words: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="foveal", description="Take a trained detector to a camera.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():
@@ -95,5 +100,4 @@ def dispatch(words: list[str]) -> int:
             module = import_module(module_name)
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
-    return arguments.run(arguments) or 0
+    return parser.parse_args(words)
