@@ -1,36 +1,44 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Their Python bindings alone, which the tests check Foveal's calls against.
-TENSORRT_BINDINGS := .tools/tensorrt-10.3.0 .tools/tensorrt-11.4.0.106
-
-.PHONY: test test-slow test-gpu lint setup
-
 # Two single-threaded workers: the tests' networks are too small to gain from threads.
-test: lint
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+PYTEST := -m pytest --numprocesses 2 --dist loadgroup
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+.PHONY: demo test test-desktop test-jetpack test-slow test-gpu lint setup
+
+demo: .venv/installed
+	bash scripts/install-system-packages.sh demo
+	$(BIN)/foveal demo
+
+test: lint test-desktop test-jetpack
+
+test-desktop: setup
+	$(ONE_THREAD) $(BIN)/python $(PYTEST)
+
+# The runtime's tests again, with each JetPack's Python, NumPy, OpenCV and CUDA bindings, and no torch.
+test-jetpack: setup
+	$(ONE_THREAD) bash scripts/test-as-jetpack.sh 6 $(PYTEST)
+	$(ONE_THREAD) bash scripts/test-as-jetpack.sh 7 $(PYTEST)
 
 test-slow: setup
 	$(BIN)/pytest -m slow
 
-test-gpu: setup
-	$(BIN)/pytest -m gpu
-	compute-sanitizer --error-exitcode 1 $(BIN)/pytest tests/gpu/test_fit_kernel.py tests/gpu/test_selection_kernels.py
-	compute-sanitizer --error-exitcode 1 --tool racecheck $(BIN)/pytest tests/gpu/test_selection_kernels.py
+test-gpu: .venv/installed
+	PATH="$(abspath $(BIN)):$$PATH" bash scripts/check-gpu.sh
 
-lint: setup
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-setup: .venv/installed $(TENSORRT_BINDINGS)
-	bash scripts/install-test-tools.sh
+setup: .venv/installed
+	bash scripts/install-system-packages.sh test
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml scripts/install-tensorrt-bindings.sh
+	bash scripts/install-system-packages.sh venv $(PYTHON)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	bash scripts/install-tensorrt-bindings.sh .venv
 	touch $@
-
-.tools/tensorrt-%: | .venv/installed
-	$(BIN)/pip install --quiet --no-deps --target $@ tensorrt-cu12-bindings==$*

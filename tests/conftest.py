@@ -61,6 +61,8 @@ def blob_model(tmp_path_factory):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if "exported" in item.fixturenames:
+            item.add_marker(pytest.mark.desktop)
         if "family_named" in item.fixturenames:  # One worker takes them all, so each family is exported once.
             item.add_marker(pytest.mark.xdist_group("families"))
 

@@ -67,6 +67,7 @@ def build(*words):
         (True, ["--precision", "fp32"], "int8"),
     ],
 )
+@pytest.mark.desktop
 def test_rtx_builds(blob_model, int8_model, tmp_path, calibrated, options, precision):
     assert build(int8_model if calibrated else blob_model, "-o", tmp_path / "m.engine", *options) == 0
     spec, facts = describe_engine(tmp_path / "m.engine")
@@ -74,6 +75,7 @@ def test_rtx_builds(blob_model, int8_model, tmp_path, calibrated, options, preci
     assert (facts["precision"], facts["built by"]) == (precision, str(load_library().target))
 
 
+@pytest.mark.desktop
 def test_rtx_refusal_is_passed_on(tmp_path, capsys):
     model = quantised_blobs()
     next(tensor for tensor in model.graph.initializer if tensor.name == "zero").raw_data = b"\7"
@@ -83,6 +85,7 @@ def test_rtx_refusal_is_passed_on(tmp_path, capsys):
     assert not (tmp_path / "m.engine").exists()
 
 
+@pytest.mark.desktop
 def test_real_plan_that_cannot_run_is_explained(blob_model, tmp_path):
     engine = tmp_path / "m.bin"
     assert build(blob_model, "-o", engine) == 0
@@ -93,6 +96,7 @@ def test_real_plan_that_cannot_run_is_explained(blob_model, tmp_path):
         Detector(engine)
 
 
+@pytest.mark.desktop
 def test_ctrl_c_cancels_the_build():
     def interrupted_build():
         with build_monitor(load_library().trt) as monitor:
@@ -149,6 +153,7 @@ def test_onnx_only(blob_model, int8_model, tmp_path, capsys, calibrated, target,
         (["-o", "no folder/m.engine"], "does not exist"),
     ],
 )
+@pytest.mark.desktop
 def test_refusals(blob_model, capsys, options, cause):
     assert build(blob_model, *options) == 1
     assert cause in capsys.readouterr().err

@@ -23,6 +23,7 @@ def test_recommendation(int8_rate, sound, kind, reason):
 
 
 @pytest.mark.parametrize(("images", "models"), [(32, ["model.onnx", "model.int8.onnx"]), (5, ["model.onnx"])])
+@pytest.mark.desktop
 def test_deploy_without_a_gpu(shared, tmp_path, monkeypatch, capsys, images, models):
     monkeypatch.setattr("foveal_calibration.cli.deploy.has_gpu", lambda: False)
     monkeypatch.setattr("foveal_calibration.cli.deploy._TIMING_SECONDS", 0)

@@ -1,5 +1,6 @@
 """Runs tests/gpu in a process whose CUDA driver is `support.emulator`."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -26,10 +27,20 @@ def test_gpu_path(emulated, name):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_tensorrt_calls(emulated, version):
     bindings = environment_for(version, Path(emulated["EMULATED_GPU"]).parent)
+    if not Path(bindings["TENSORRT_BINDINGS"]).is_dir() and not os.environ.get("CI"):
+        pytest.skip(f"TensorRT {version} has no bindings for this Python")
     assert passes("test_tensorrt_calls.py", emulated | bindings)
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_87", "sm_90", "sm_110", "sm_120"])
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        "sm_75",
+        "sm_87",
+        "sm_90",
+        *(pytest.param(name, marks=pytest.mark.desktop) for name in ("sm_110", "sm_120")),
+    ],
+)
 def test_kernels_compile(architecture):
     cubin = compile_cubin(kernel_source(), architecture)
     assert all(f".text.{kernel}\0".encode() in cubin for kernel in ("fit", "collect", "select_best"))

@@ -21,7 +21,7 @@ def require(*names):
     for name in names:
         if path := shutil.which(name, path=search):
             return path
-    reason = f"needs {names[0]}; run scripts/install-test-tools.sh"
+    reason = f"needs {names[0]}; run `make setup`"
     return pytest.fail(reason) if os.environ.get("CI") == "true" else pytest.skip(reason)
 
 

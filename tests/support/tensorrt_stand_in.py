@@ -21,7 +21,7 @@ import onnx
 from foveal.networks.onnx_runtime import OnnxCpuNetwork, describe, open_session
 from support.devices import run_on_host
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+TOOLS = Path(sys.prefix)  # The Makefile puts each version's bindings there.
 VERSIONS = ("10.3.0", "11.4.0.106")
 ENTRY_POINTS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInferRuntime_INTERNAL
 createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_INTERNAL getBuilderPluginRegistry
