@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,14 +18,17 @@ L4T = "# R{} (release), REVISION: {}.0, GCID: 37537400, BOARD: generic, EABI: aa
 def pretend(monkeypatch, tmp_path):
     """Describes a machine: its packages, the CUDA of its driver, and its Jetson release."""
 
-    def describe(installed, cuda=None, l4t=None, tensorrt=None):
-        monkeypatch.setattr(packages, "installed", lambda: installed)
-        monkeypatch.setattr(packages, "installed_module", lambda: tensorrt)
+    def describe(installed, cuda=None, l4t=None, outside=()):
+        found = {name: packages.Package(version, Path(sys.prefix)) for name, version in installed.items()}
+        found |= {name: packages.Package("1", tmp_path) for name in outside}
+        monkeypatch.setattr(packages, "installed", lambda: found)
+        monkeypatch.setattr(sys, "base_prefix", "/usr")
+        monkeypatch.setattr(packages, "installed_module", lambda: None)
         monkeypatch.setattr(packages, "has_bindings", lambda: "cuda-bindings" in installed)
         for module in (machine, packages):
             monkeypatch.setattr(module, "newest_cuda", lambda: cuda)
             monkeypatch.setattr(module, "has_gpu", lambda: bool(cuda))
-        monkeypatch.setattr(machine, "TEGRA_RELEASE", tmp_path / "release")
+        monkeypatch.setattr(machine.jetson, "RELEASE_FILE", tmp_path / "release")
         monkeypatch.setattr(machine, "PCI_DEVICES", tmp_path / "pci")
         monkeypatch.setattr(packages, "SYSTEM_LIBRARIES", tmp_path)
         if l4t:
@@ -34,7 +38,9 @@ def pretend(monkeypatch, tmp_path):
 
 
 def fixes(check):
-    return " ".join(finding.fix for finding in check() if finding.fix)
+    return " ".join(finding.fix for finding in check() if finding.fix).replace(
+        f"{sys.executable} -m pip", "PIP"
+    )
 
 
 def test_this_machine_is_sound(capsys):
@@ -49,27 +55,32 @@ def test_this_machine_is_sound(capsys):
         (
             (CUDA13 | {"tensorrt-cu13": "11.4", "tensorrt-cu13-libs": "11.4", "tensorrt": "11.4"}, (12, 8)),
             packages.cuda,
-            "uninstall -y cuda-bindings nvidia-cuda-nvrtc tensorrt-cu13 tensorrt-cu13-libs tensorrt "
-            "&& pip install '.[cuda12]'",
+            "PIP uninstall -y tensorrt tensorrt-cu13 tensorrt-cu13-libs && PIP install '.[cuda12]'",
         ),
         (
             (JETPACK6 | {"cuda-bindings": "13.4.4"}, (12, 6), (36, 4)),
             packages.cuda,
-            "uninstall -y cuda-bindings && pip install '.[jetpack6]'",
+            "`PIP install '.[jetpack6]'",
         ),
         ((JETPACK6, (13, 2), (39, 2)), packages.cuda, "'.[jetpack7]'"),
-        ((CPU, (13, 0)), packages.cuda, "`pip install '.[cuda13]'`"),
+        ((CPU, (13, 0)), packages.cuda, "`PIP install '.[cuda13]'`"),
+        ((CUDA13 | {"torch": "2.14.1"}, (12, 8)), packages.cuda, "keep this environment for export"),
+        (
+            (JETPACK6, (12, 6), (36, 4), ["opencv-python"]),
+            packages.opencv,
+            "/usr/bin/python3 -m pip uninstall",
+        ),
         ((CPU, (11, 8)), packages.cuda, "driver 525"),
         (
             (CPU | {"opencv-python-headless": "4.9"},),
             packages.opencv,
-            "uninstall -y opencv-python opencv-python-headless && pip install '.[cpu]'",
+            "uninstall -y opencv-python opencv-python-headless && PIP install '.[cpu]'",
         ),
-        ((CPU, (12, 6), (36, 4)), packages.opencv, "uninstall -y opencv-python && pip install '.[jetpack6]'"),
+        ((CPU, (12, 6), (36, 4)), packages.opencv, "uninstall -y opencv-python && PIP install '.[jetpack6]'"),
         (
             (CUDA13 | {"onnxruntime-gpu": "1.32.0"}, (13, 0)),
             packages.onnx_runtime,
-            "uninstall -y onnxruntime onnxruntime-gpu && pip install '.[ort-cuda13]'",
+            "uninstall -y onnxruntime onnxruntime-gpu && PIP install '.[ort-cuda13]'",
         ),
         ((CUDA13, (13, 0)), packages.tensorrt, "'.[cuda13]'"),
         ((JETPACK6, (12, 6), (36, 4)), packages.tensorrt, "apt install python3-libnvinfer"),
@@ -84,7 +95,12 @@ def test_each_fault_has_its_fix(pretend, state, check, fix):
 
 @pytest.mark.parametrize(
     "state",
-    [(CUDA13, (13, 1)), (CPU | {"cuda-bindings": "12.9.11"}, (13, 0)), (JETPACK6, (12, 6), (36, 4)), (CPU,)],
+    [
+        (CUDA13, (13, 1)),
+        (CUDA13 | {"cuda-bindings": "12.9.11"}, (12, 8)),
+        (JETPACK6, (12, 6), (36, 4), ["onnxruntime-gpu"]),
+        (CPU,),
+    ],
 )
 def test_sound_machines_need_no_fix(pretend, state):
     pretend(*state)
@@ -94,8 +110,8 @@ def test_sound_machines_need_no_fix(pretend, state):
 
 def test_tensorrt_hidden_from_a_virtual_environment(pretend, tmp_path):
     pretend(JETPACK6, (12, 6), (36, 4))
-    (tmp_path / "python3.10/dist-packages/tensorrt").mkdir(parents=True)
-    assert "--system-site-packages" in fixes(packages.tensorrt)
+    (tmp_path / "python3/dist-packages/tensorrt").mkdir(parents=True)
+    assert f"-m venv --system-site-packages {sys.prefix}`, which keeps" in fixes(packages.tensorrt)
 
 
 def test_a_card_with_no_driver(pretend, tmp_path):

@@ -13,8 +13,8 @@ from pathlib import Path
 from foveal.doctor.findings import Finding
 from foveal.errors import FovealError
 from foveal.gpu.presence import has_gpu, newest_cuda
+from foveal.sources import jetson
 
-TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DRIVER_VERSION = Path("/sys/module/nvidia/version")
 
@@ -34,7 +34,7 @@ def system() -> Iterator[Finding]:
 
 def l4t() -> tuple[int, int] | None:
     """A Jetson's Linux release."""
-    text = TEGRA_RELEASE.read_text() if TEGRA_RELEASE.exists() else ""
+    text = jetson.RELEASE_FILE.read_text() if jetson.is_jetson() else ""
     match = re.search(r"R(\d+) .*REVISION: (\d+)", text)
     return (int(match[1]), int(match[2])) if match else None
 

@@ -1,11 +1,13 @@
 """The Python packages, which must suit the machine and each other."""
 
 import re
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import NamedTuple
 
 from foveal.build.installed import installed_module, load_library
 from foveal.doctor.findings import Finding
@@ -15,18 +17,34 @@ from foveal.gpu.presence import has_gpu, newest_cuda
 
 SYSTEM_LIBRARIES = Path("/usr/lib")
 
+_PYTHON = "python{}.{}".format(*sys.version_info)
 _OLDEST_CUDA = 12
 _FIRST_L4T_OF_JETPACK_7 = 38
 
 
-def installed() -> dict[str, str]:
-    """Each distribution's version. Of two with one name, the one that is imported."""
-    found = reversed([each for each in distributions() if each.name])
-    return {each.name.lower().replace("_", "-"): each.version for each in found}
+class Package(NamedTuple):
+    version: str
+    folder: Path
+
+
+def installed() -> dict[str, Package]:
+    """In the order in which Python looks. Of two with one name, the one that is imported."""
+    found: dict[str, Package] = {}
+    for each in distributions():
+        name = (each.name or "").lower().replace("_", "-")
+        found.setdefault(name, Package(each.version, Path(str(each.locate_file("")))))
+    return found
 
 
 def _named(pattern: str) -> list[str]:
-    return sorted(name for name in installed() if re.fullmatch(pattern, name))
+    """Those in the first folder that has any: they hide the rest, which then do no harm."""
+    found = {name: package.folder for name, package in installed().items() if re.fullmatch(pattern, name)}
+    return sorted(name for name, folder in found.items() if folder == next(iter(found.values())))
+
+
+def _is_outside(name: str) -> bool:
+    """Whether a virtual environment takes it from the system, where its own pip cannot remove it."""
+    return sys.prefix != sys.base_prefix and not installed()[name].folder.is_relative_to(sys.prefix)
 
 
 def platform_extra() -> str:
@@ -42,13 +60,16 @@ def platform_extra() -> str:
     return "ort-cuda13" if _named("onnxruntime-gpu") and not installed_module() else "cuda13"
 
 
-def _install(*, without: list[str] | None = None) -> str:
-    removal = f"pip uninstall -y {' '.join(without)} && " if without else ""
-    return f"In Foveal's clone, run `{removal}pip install '.[{platform_extra()}]'`."
+def _install(*, without: Sequence[str] = ()) -> str:
+    pip, own = f"{shlex.quote(sys.executable)} -m pip", [name for name in without if not _is_outside(name)]
+    removal = f"{pip} uninstall -y {' '.join(own)} && " if own else ""
+    return f"In Foveal's clone, run `{removal}{pip} install '.[{platform_extra()}]'`."
 
 
 def reinstall_all() -> str:
-    return f"Make a new virtual environment. {_install()}"
+    return (
+        f"In Foveal's clone, make a new virtual environment, and there `pip install '.[{platform_extra()}]'`."
+    )
 
 
 def cuda() -> Iterator[Finding]:
@@ -61,25 +82,35 @@ def cuda() -> Iterator[Finding]:
     if not has_bindings():
         yield Finding("cuda-bindings is not installed, so the GPU is not used", _install())
         return
-    versions = installed()
-    majors = {name: int(name[-2:]) for name in _named(r"(tensorrt.*|nvidia-cuda-nvrtc)-cu1\d")}
-    majors |= {name: int(versions[name].split(".")[0]) for name in _named("cuda-bindings|nvidia-cuda-nvrtc")}
+    versions = {name: package.version for name, package in installed().items()}
+    # NVRTC is not judged: the bindings load their own major's, and PyTorch may need another.
+    majors = {name: int(versions[name].split(".")[0]) for name in _named("cuda-bindings")}
+    majors |= {name: int(name[-2:]) for name in _named(r"tensorrt.*-cu1\d")}
     # A desktop's driver runs older CUDA too. A Jetson has the libraries of one version only.
     wrong = [name for name, major in majors.items() if major > newest[0] or (l4t() and major < newest[0])]
-    if wrong:
-        parts = _named("|".join(f"{name}(-bindings|-libs)?" for name in wrong))
-        wrappers = _named("tensorrt|tensorrt-rtx") if any("tensorrt" in name for name in wrong) else []
-        said = ", ".join(f"{name} is for CUDA {majors[name]}" for name in wrong)
-        yield Finding(f"the driver is for CUDA {newest[0]}, but {said}", _install(without=parts + wrappers))
-    else:
+    if not wrong:
         yield Finding(", ".join(f"{name} {versions[name]}" for name in majors))
+        return
+    said = ", ".join(f"{name} is for CUDA {majors[name]}" for name in wrong)
+    if _named("torch"):
+        fix = f"PyTorch may need these, so keep this environment for export. To run models: {reinstall_all()}"
+    else:
+        fix = _install(without=_named("tensorrt.*") if wrong != ["cuda-bindings"] else ())
+    yield Finding(f"the driver is for CUDA {newest[0]}, but {said}", fix)
 
 
 def opencv() -> Iterator[Finding]:
     from_pip = _named(r"opencv(-contrib)?-python(-headless)?")
-    if len(from_pip) > 1 or (from_pip and l4t()):
-        clash = "hides JetPack's OpenCV" if len(from_pip) == 1 else "overwrite each other"
-        yield Finding(f"{' and '.join(from_pip)} {clash}", _install(without=from_pip))
+    if from_pip and l4t():
+        fix = _install(without=from_pip)
+        if _is_outside(from_pip[0]):
+            fix = (
+                f"If no other program needs it, run `/usr/bin/python3 -m pip uninstall {' '.join(from_pip)}`."
+            )
+        yield Finding(f"{from_pip[0]}, in {installed()[from_pip[0]].folder}, hides JetPack's OpenCV", fix)
+        return
+    if len(from_pip) > 1:
+        yield Finding(f"{' and '.join(from_pip)} overwrite each other", _install(without=from_pip))
         return
     try:
         yield Finding(import_module("cv2").__version__)
@@ -94,14 +125,17 @@ def opencv() -> Iterator[Finding]:
 
 
 def _missing(module: str, jetpack_package: str) -> Finding:
-    """A module that JetPack, or NVIDIA's packages for a desktop, install for the system's Python."""
-    if hidden := next(SYSTEM_LIBRARIES.glob(f"python3*/dist-packages/{module}"), None):
-        return Finding(
-            f"{hidden} is hidden from this Python",
-            f"Make the environment again, with `/usr/bin/python3 -m venv --clear --system-site-packages "
-            f"{sys.prefix if sys.prefix != sys.base_prefix else '.venv'}`. {_install()}",
-        )
-    return Finding("not installed", f"Run `sudo apt install {jetpack_package}`." if l4t() else _install())
+    """A module that pip brings to a desktop, and JetPack to the system's Python."""
+    if not l4t():
+        return Finding("not installed", _install())
+    if not (hidden := next(SYSTEM_LIBRARIES.glob(f"python3*/dist-packages/{module}"), None)):
+        return Finding("not installed", f"Run `sudo apt install {jetpack_package}`.")
+    venv = "/usr/bin/python3 -m venv --system-site-packages"
+    if sys.base_prefix == "/usr" != sys.prefix and hidden.parts[-3] in ("python3", _PYTHON):
+        fix = f"Run `{venv} {shlex.quote(sys.prefix)}`, which keeps its packages."
+    else:
+        fix = f"Make a new environment with `{venv} FOLDER`, and install Foveal there."
+    return Finding(f"{hidden} is hidden from this Python", fix)
 
 
 def onnx_runtime() -> Iterator[Finding]:

@@ -17,6 +17,7 @@ from foveal.sources.gstreamer import Pipeline, PipelineSource, has_element
 if TYPE_CHECKING:
     from foveal.sources.av_frames import Orientation
 
+RELEASE_FILE = Path("/etc/nv_tegra_release")
 DECODER = "nvv4l2decoder"
 TO_HOST = "nvvidconv"
 CAMERA = "nvarguscamerasrc"
@@ -28,7 +29,7 @@ _LAYOUTS = {"h264": ("yuv420p", "yuvj420p"), "hevc": ("yuv420p", "yuvj420p", "yu
 
 
 def is_jetson() -> bool:
-    return Path("/etc/nv_tegra_release").exists()
+    return RELEASE_FILE.exists()
 
 
 def open_csi_camera(address: Address, options: SourceOptions) -> Source:
