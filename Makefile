@@ -1,13 +1,21 @@
 PYTHON ?= python3
-BIN := .venv/bin
+# Not .venv, which may be an environment that you made for a GPU or a Jetson.
+VENV := .venv-dev
+BIN := $(VENV)/bin
+# TensorRT-RTX builds an engine even with no GPU, but has no wheel for other machines.
+ifeq ($(shell uname -sm),Linux x86_64)
+DEMO_EXTRAS := all,rtx
+else
+DEMO_EXTRAS := all
+endif
 # Two single-threaded workers: the tests' networks are too small to gain from threads.
 PYTEST := -m pytest --numprocesses 2 --dist loadgroup
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 .PHONY: demo test test-desktop test-jetpack test-slow test-gpu lint setup
 
-demo: .venv/installed
-	bash scripts/install-system-packages.sh demo
+demo: $(VENV)/for-demo
+	bash scripts/install-system-packages.sh demo $(BIN)/python
 	$(BIN)/foveal demo
 
 test: lint test-desktop test-jetpack
@@ -23,22 +31,26 @@ test-jetpack: setup
 test-slow: setup
 	$(BIN)/pytest -m slow
 
-test-gpu: .venv/installed
+test-gpu: $(VENV)/for-tests
 	PATH="$(abspath $(BIN)):$$PATH" bash scripts/check-gpu.sh
 
-lint: .venv/installed
+lint: $(VENV)/for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-setup: .venv/installed
+setup: $(VENV)/for-tests
 	bash scripts/install-system-packages.sh test
 
-.venv/installed: pyproject.toml scripts/install-tensorrt-bindings.sh
-	bash scripts/install-system-packages.sh venv $(PYTHON)
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade pip
+$(VENV)/for-tests: $(VENV)/for-demo scripts/install-tensorrt-bindings.sh
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	bash scripts/install-tensorrt-bindings.sh .venv
+	bash scripts/install-tensorrt-bindings.sh $(VENV)
+	touch $@
+
+$(VENV)/for-demo: pyproject.toml
+	bash scripts/install-system-packages.sh venv $(PYTHON)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --editable '.[$(DEMO_EXTRAS)]'
 	touch $@

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what pip cannot, on Debian or Ubuntu. Does nothing if it is there.
-#   install-system-packages.sh venv PYTHON | demo | test
+#   install-system-packages.sh venv PYTHON | demo PYTHON | test
 set -euo pipefail
 
 root="$(cd "$(dirname "$0")/.." && pwd)"
@@ -49,10 +49,11 @@ install_mediamtx() {
 
 case $1 in
 venv) "$2" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ;;
-demo) "$root/.venv/bin/python" -c 'import cv2' 2>/dev/null || install_packages "${for_opencv[@]}" ;;
+demo) "$2" -c 'import cv2' 2>/dev/null || install_packages "${for_opencv[@]}" ;;
 test)
-    command -v chromium chromium-browser google-chrome >/dev/null || for_tests+=(chromium)
     install_packages "${for_opencv[@]}" "${for_tests[@]}"
+    command -v chromium chromium-browser google-chrome >/dev/null || install_packages chromium ||
+        echo "This system has no chromium package, so the page's browser test will skip." >&2
     gst-inspect-1.0 --exists gdppay || true # GStreamer's first start scans its plugins, which takes seconds.
     install_mediamtx
     ;;
