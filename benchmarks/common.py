@@ -72,6 +72,11 @@ def cost_of(command):
     return perf_counter() - start, int(peak) / 1024
 
 
+def after_network(stages):
+    """Of a profile, which on a GPU has these two apart."""
+    return sum(cost for stage, cost in stages.items() if "decode" in stage or "NMS" in stage)
+
+
 def take_turns(measures, rounds):
     """Calls each measure with the round's number, in turn. Gives each one's results as an array."""
     results = [[] for _ in measures]

@@ -96,13 +96,14 @@ class Decoded(Source):
 
 def share_of_network(detector, frames, rounds):
     """Frames a second from eight decoded sources, and that rate over the network's own."""
+    for count in range(1, SOURCES + 1):  # Each size's first use captures a graph.
+        detector.batch(frames[:1] * count)
     alone = SOURCES / network_seconds(detector, list(islice(cycle(frames), SOURCES)))
     with tempfile.NamedTemporaryFile(suffix=".mp4") as video:
         cameras = [Camera(video.name, name=str(number)) for number in range(SOURCES)]
         with CameraLoop(detector, cameras, opener=lambda *_: Decoded(frames, rounds)) as loop:
             times = [time.perf_counter() for _ in loop]
-    settled = times[len(times) // 2 :]  # The first half captures a graph for each batch size.
-    rate = len(settled) / (settled[-1] - times[len(times) // 2 - 1])
+    rate = (len(times) - SOURCES) / (times[-1] - times[SOURCES - 1])
     return rate, rate / alone
 
 

@@ -2,11 +2,12 @@
 
 import argparse
 import tempfile
+from itertools import chain
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from common import FRAME_SIZES, foveal_onnx, print_table, scene, take_turns
+from common import FRAME_SIZES, after_network, foveal_onnx, print_table, scene, take_turns
 
 from foveal import Detector, Frame
 from foveal.cpu.preprocess import fit
@@ -29,7 +30,7 @@ class FixedOnHost(HostNetwork):
 
 
 class FixedOnDevice(DeviceNetwork):
-    """Writes its outputs once, on the run that comes before any capture."""
+    """Writes its outputs once, before any capture. Then it only takes time, so that the host gets ahead."""
 
     max_batch, description, gpu, capturable = 1, "the kernels, in FP16", 0, True
 
@@ -40,12 +41,15 @@ class FixedOnDevice(DeviceNetwork):
         self.tensors[spec.input_name] = Tensor((3, spec.input.height, spec.input.width), np.dtype("f2"))
 
     def enqueue(self, batch, addresses, stream):
-        from foveal.gpu.driver import Device, Stream
+        from foveal.gpu.driver import Device, Stream, copy_on_device
 
         while self._unsent:
             (name, values), own = self._unsent.popitem(), Stream(Device(0))
             own.upload(addresses[name], values.ctypes.data, values.nbytes)
             own.wait()
+        for _ in range(100):
+            images = addresses[self.spec.input_name]
+            copy_on_device(stream, images, images + 256, 256)
 
 
 def fixed_detector(spec, outputs, **thresholds):
@@ -57,8 +61,7 @@ def blank_input(detector):
 
 
 def selection_seconds(detector):
-    stages = detector.profile([blank_input(detector)])
-    return sum(cost for stage, cost in stages.items() if "decode" in stage or "NMS" in stage)
+    return after_network(detector.profile([blank_input(detector)]))
 
 
 def yolo_rows(rounds):
@@ -75,7 +78,7 @@ def yolo_rows(rounds):
         yield f"yolov8n, {count:,} candidates", detector.description, f"{1e6 * np.median(run):.0f}", "", ""
 
 
-def retinanet_row(rounds):
+def retinanet_rows(rounds):
     """Made-up outputs, since no such weights are at hand: runs of neighbouring anchors score high."""
     import torch
     from torchvision.models.detection import retinanet_resnet50_fpn
@@ -94,8 +97,9 @@ def retinanet_row(rounds):
     device, dtype = ("cuda", torch.float16) if has_gpu() else ("cpu", torch.float32)
     counts, outputs = [level.box_count for level in spec.levels], {}
     heads = {
-        name: list(torch.from_numpy(values).to(device, dtype).split(counts, 1))
-        for name, values in (("cls_logits", logits), ("bbox_regression", deltas))
+        "cls_logits": list(torch.from_numpy(logits).to(device, dtype).split(counts, 1)),
+        # In FP16, torchvision's offsets for each class would overflow.
+        "bbox_regression": list(torch.from_numpy(deltas).to(device, torch.float32).split(counts, 1)),
     }
     for level, scores, boxes in zip(spec.levels, *heads.values(), strict=True):
         for view, values in ((level.scores, scores), (level.boxes, boxes)):
@@ -115,11 +119,11 @@ def retinanet_row(rounds):
     detector = fixed_detector(spec, outputs, confidence=model.score_thresh)
     found, expected = detector(blank_input(detector)).boxes, torchvision_boxes().float().numpy()
     same = (np.abs(found[:, None] - expected).max(axis=2).min(axis=1) < 2).mean()
-    assert same > 0.9, f"Only {same:.0%} of the boxes are torchvision's."
+    assert same > 0.98, f"Only {same:.0%} of the boxes are torchvision's."
     runs = take_turns([lambda _: selection_seconds(detector), torchvision_seconds], rounds)
     ours, theirs = (1e6 * np.median(run) for run in runs)
     name = "RetinaNet-50, {}x{}, {:,} candidates".format(*RETINANET_INPUT, OBJECTS * ANCHORS_ON_EACH)
-    return name, detector.description, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}"
+    yield name, detector.description, f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}"
 
 
 def main():
@@ -127,7 +131,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=200 if has_gpu() else 15)
     rounds = parser.parse_args().rounds
     header = ["Decode and NMS", "On", "Foveal, µs", "torchvision, µs", "Times as fast"]
-    print_table(header, [*yolo_rows(rounds), retinanet_row(rounds)])
+    print_table(header, chain(yolo_rows(rounds), retinanet_rows(rounds)))
 
 
 if __name__ == "__main__":

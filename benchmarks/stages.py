@@ -12,7 +12,7 @@ from time import perf_counter
 
 import numpy as np
 import peers
-from common import FRAME_SIZES, print_table, scene, take_turns
+from common import FRAME_SIZES, after_network, print_table, scene, take_turns
 
 from foveal.gpu.presence import has_gpu
 from foveal.timing import timed
@@ -28,7 +28,7 @@ def time_foveal(detector, supply, number):
     # On the CPU a profile is an ordinary call, so this overhead is free of the network's noise.
     total = timed(detector.batch, supply(number + 3)) if detector.on_gpu else perf_counter() - start
     network = stages.pop("network")
-    after = sum(cost for stage, cost in stages.items() if "decode" in stage or "NMS" in stage)
+    after = after_network(stages)
     return sum(stages.values()) - after, network, after, total - network, total
 
 

@@ -84,6 +84,7 @@ class GpuPipeline:
             self._workspace.describe(self._stage(frames), thresholds)
             stream.wait()
             seconds = {"upload": perf_counter() - start}
+            self._launchers[batch]()  # Keeps the GPU busy, or the marks would time the host's launches.
             marks[0].record(stream.number)
             for step, mark in zip(steps.values(), marks[1:], strict=True):
                 step()
