@@ -1,5 +1,6 @@
 """What calibration measured and decided. It travels in the INT8 model's metadata."""
 
+import hashlib
 from typing import Literal
 
 import msgspec
@@ -9,6 +10,13 @@ from foveal.errors import FovealError
 from foveal.onnx_files import metadata_of
 
 _KEY = "foveal.calibration"
+
+
+def weights_digest(model: onnx.ModelProto) -> str:
+    digest = hashlib.sha256()
+    for tensor in model.graph.initializer:
+        digest.update(tensor.SerializeToString())
+    return digest.hexdigest()[:16]
 
 
 class LayerRecord(msgspec.Struct, frozen=True):
@@ -22,7 +30,10 @@ class LayerRecord(msgspec.Struct, frozen=True):
 
 
 class Calibration(msgspec.Struct, frozen=True):
-    """`loss` is in AP points, measured with labels or estimated without. With no budget it is `None`."""
+    """`loss` is in AP points, measured with labels or estimated without. With no budget it is `None`.
+
+    `source` is the `weights_digest` of the FP32 model, in files that record it.
+    """
 
     method: str
     calibration_images: int
@@ -31,6 +42,7 @@ class Calibration(msgspec.Struct, frozen=True):
     loss: float | None
     score_shift: float | None
     layers: list[LayerRecord]
+    source: str | None = None
 
     @property
     def int8_share(self) -> float:

@@ -1,7 +1,6 @@
 """Headless Chromium, driven through its DevTools socket."""
 
 import asyncio
-import base64
 import os
 
 import aiohttp
@@ -37,9 +36,6 @@ class Browser(Program):
         """None if the script throws, as it does while the page loads."""
         answer = self.call("Runtime.evaluate", expression=script, returnByValue=True)
         return answer.get("result", {}).get("value")
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     def kill(self):
         if self.process:

@@ -7,7 +7,7 @@ import onnx
 import pytest
 import torch
 
-from foveal import Detector
+from foveal import Detector, FovealError
 from foveal.cli import main
 from foveal.cpu.preprocess import fit
 from foveal.files import cache_folder
@@ -19,6 +19,7 @@ from foveal_calibration.training.finetuning import finetune
 from foveal_calibration.training.loop import Trainer
 from foveal_calibration.training.network import GraphNetwork
 from foveal_calibration.training.options import FinetuneOptions
+from foveal_calibration.training.quantised import load_calibrated
 from support.graphs import blob_scene, deep_blob_detector, write_scenes
 from training.shapes import FAMILIES, write_shapes
 from training.test_network import assert_computes_as_the_runtime
@@ -127,6 +128,14 @@ def test_int8_training_wins_accuracy_back_and_keeps_places_and_scales(blobs, tmp
         if node.input[0] in new:
             steps = new[node.input[0]].T / new[node.input[1]]
             np.testing.assert_allclose(steps, steps.round(), atol=1e-4)
+
+
+def test_a_file_calibrated_from_other_weights_is_refused(blobs, tmp_path):
+    model, _ = load_model(blobs / "fp32.onnx")
+    weights = model.graph.initializer[0]
+    weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights) * 1.01, weights.name))
+    with pytest.raises(FovealError, match="calibrated from another model"):
+        load_calibrated(blobs / "int8.onnx", model)
 
 
 def test_the_written_int8_graph_computes_what_was_trained(blobs):

@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+import os
 import shlex
+import time
 from pathlib import Path
 
 from foveal.build.installed import installed_module
@@ -45,13 +47,14 @@ def run(arguments: argparse.Namespace) -> int:
     _command("export", "built-in", "--frame", "{}x{}".format(*SIZE), "-o", fp32)
     _command("calibrate", fp32, "--images", calibration, "-o", int8)
     engine = _engine(int8)
-    # With no engine to run, INT8 is only simulated, which is slower than FP32.
-    backend = [] if engine or not installed_module() else ["--backend", "cpu"]
-    _command("eval", fp32, engine or int8, "--images", validation, "--html", report, "--no-limits", *backend)
-    video.unlink(missing_ok=True)  # A camera's recording would take another name.
-    outputs = ["--save", video, *["--show"] * arguments.show]
+    on_cpu = ["--backend", "cpu"]
+    _command("eval", fp32, engine or int8, "--images", validation, "--html", report, "--no-limits", *on_cpu)
+    if arguments.source:  # What a camera saw cannot be made again, so each run keeps its own.
+        video = folder / time.strftime("annotated-%Y%m%d-%H%M%S.mp4")
     source = ["--source", arguments.source or clip, "--max-frames", str(arguments.max_frames)]
-    status = _command("run", engine or fp32, *source, *outputs, *backend)
+    # With no engine to run, INT8 is only simulated, which is slower than FP32.
+    model: list[StrPath] = [engine] if engine else [fp32, *on_cpu]
+    status = _command("run", *model, *source, "--save", video, *["--show"] * arguments.show)
     if not status:
         print(f"\nThe annotated video: {video}\nThe accuracy report: {report}")
     return status
@@ -60,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _check_source(source: str, folder: Path) -> None:
     """A missing camera should not show only after the minute that the other steps take."""
     open_source(source).close()
-    if Path(source).resolve().is_relative_to(folder.resolve()):
+    if os.path.exists(source) and Path(source).resolve().is_relative_to(folder.resolve()):  # noqa: PTH110
         raise FovealError(f"The demo replaces what is in {folder}. Move {source} out of it.")
 
 

@@ -93,7 +93,7 @@ def open_contenders(
         if isinstance(model, HostNetwork | DeviceNetwork):
             add(index, model)
         elif (path := Path(model)).is_file() and is_engine(path):
-            add(index, open_network(path, backend, gpu))
+            add(index, open_network(path, "auto", gpu))
         elif is_exported(path):
             record = Calibration.of(load_model(path)[0])
             add(index, open_network(path, backend, gpu), record)

@@ -27,7 +27,7 @@ from foveal_calibration.int8.trt_cache import calibration_cache
 from foveal_calibration.options import CalibrationOptions, Method
 from foveal_calibration.outputs import check_outputs
 from foveal_calibration.progress import progress
-from foveal_calibration.record import Calibration, LayerRecord
+from foveal_calibration.record import Calibration, LayerRecord, weights_digest
 
 if TYPE_CHECKING:
     from foveal_calibration.evaluation.labels import Labels
@@ -88,6 +88,7 @@ def calibrate(
         loss=verdict.loss if verdict else None,
         score_shift=verdict.score_shift if verdict else None,
         layers=_layer_records(layers, units, chosen, harms),
+        source=weights_digest(source),
     )
     quantised = quantise(chosen)
     record.attach_to(quantised)

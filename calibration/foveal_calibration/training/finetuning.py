@@ -160,10 +160,10 @@ def _check_executor(model: onnx.ModelProto, device: torch.device) -> None:
     try:
         outputs = network(torch.from_numpy(images).to(device))
         errors = (
-            abs(outputs[name][1:].cpu().numpy() - each).max() / abs(each).max()
+            abs(outputs[name][1:].cpu().numpy() - each).max() / max(abs(each).max(), 1e-6)
             for name, each in expected.items()
         )
-        if not any(error > 0.02 for error in errors):  # A GPU's convolutions round to TF32.
+        if all(error <= 0.02 for error in errors):  # A GPU's convolutions round to TF32.
             return
     except (RuntimeError, TypeError, ValueError) as error:
         problem = str(error)

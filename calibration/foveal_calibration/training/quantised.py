@@ -13,7 +13,7 @@ from foveal.files import StrPath, cache_folder
 from foveal.onnx_files import load_model, spec_of
 from foveal_calibration.int8.pipeline import calibrate
 from foveal_calibration.options import CalibrationOptions
-from foveal_calibration.record import Calibration
+from foveal_calibration.record import Calibration, weights_digest
 
 
 def calibrated(model: onnx.ModelProto, images: StrPath) -> onnx.ModelProto:
@@ -29,7 +29,8 @@ def load_calibrated(path: StrPath, source: onnx.ModelProto) -> onnx.ModelProto:
     model, spec = load_model(path)
     if not is_quantised(model) or is_half(model):
         raise FovealError(f"{path} is not a file from `foveal calibrate`. Give one, or --int8 alone.")
-    if spec != spec_of(source):
+    record = Calibration.of(model)
+    if spec != spec_of(source) or (record and record.source not in (None, weights_digest(source))):
         raise FovealError(
             f"{path} was calibrated from another model, or at another size. Give its FP32 file."
         )

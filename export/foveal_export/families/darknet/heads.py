@@ -89,8 +89,8 @@ def detection(section: Section, graph: Graph, tensor: str, name: str) -> Head:
     first_confidence, first_box = cells * classes, cells * (classes + per_cell)
 
     def decode(output: Array) -> Decoded:
-        shares, confidences, boxes = np.split(output.ravel(), [first_confidence, first_box])
-        boxes = boxes.reshape(cells, per_cell, 4)
+        shares, confidences, values = np.split(output.ravel(), [first_confidence, first_box])
+        boxes = values.reshape(cells, per_cell, 4)
         centres = (cell_indices(side, side)[:, None] + boxes[..., :2]) / side * (width, height)
         sizes = boxes[..., 2:] ** 2 * (width, height)
         # Darknet would report two negative values as a positive score; a negative confidence is no object.
