@@ -124,6 +124,7 @@ def test_a_command_names_the_extra_that_it_lacks(without_extras, line, extra):
             for python in ("3.10", "3.12")
         ),
         ("cpu", "3.10", "aarch64"),
+        ("headless,calibration,mqtt,web", "3.12", "x86_64"),
         ("ort-cuda13", "3.11", "x86_64"),
         ("cuda13,export,calibration", "3.12", "x86_64"),
         ("jetpack6,calibration,mqtt,web", "3.10", "aarch64"),

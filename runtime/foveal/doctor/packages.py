@@ -52,7 +52,7 @@ def platform_extra() -> str:
         return "jetpack7" if release[0] >= _FIRST_L4T_OF_JETPACK_7 else "jetpack6"
     newest = newest_cuda()
     if not (newest and has_gpu()) or newest[0] < _OLDEST_CUDA:
-        return "cpu"
+        return "headless" if _named("opencv.*") == ["opencv-python-headless"] else "cpu"
     if newest[0] == _OLDEST_CUDA:
         return "cuda12"
     if installed_module() == "tensorrt_rtx":

@@ -53,7 +53,9 @@ class Window(Output):
             cv2.destroyAllWindows()
         except cv2.error:
             self._run.stopping = True
-            raise FovealError("This OpenCV has no windows. Install opencv-python, or use --web.") from None
+            raise FovealError(
+                "This OpenCV has no windows. Use --web, or swap it for opencv-python."
+            ) from None
         except BaseException:
             self._run.stopping = True
             raise
