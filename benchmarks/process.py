@@ -1,6 +1,7 @@
 """Whole processes on the CPU path, beside Ultralytics on ONNX Runtime: start-up, memory and a 1080p video."""
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from statistics import median
 
 import cv2
 from common import DATA, FRAME_SIZES, INPUT, cost_of, foveal_onnx, print_table, scene, ultralytics_export
+
+import foveal
 
 PEER = """
 import json, sys
@@ -46,6 +49,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--frames", type=int, default=900)
     frames = parser.parse_args().frames
+    # pip does this for an ordinary install, as it has for the peer.
+    compileall.compile_dir(Path(foveal.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         photograph, video = folder / "photograph.jpg", folder / "video.mp4"

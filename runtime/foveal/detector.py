@@ -95,7 +95,7 @@ class Detector:
     def stream(
         self, batches: Iterable[Iterable[Any]], **overrides: Unpack[Overrides]
     ) -> Iterator[list[Detections]]:
-        """Like `batch` for each item, but on the GPU one batch uploads while the one before it runs.
+        """Like `batch` for each item, but each batch is started while the one before it runs.
 
         It reads one batch ahead, so each frame needs pixels of its own, and a live camera should not use it.
         """

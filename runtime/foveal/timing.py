@@ -1,7 +1,7 @@
 """How fast a detector is on this machine, on frames that change every call."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import cycle, islice
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -61,10 +61,15 @@ def latencies(detector: Detector, frames: Sequence[Any], seconds: float) -> dict
     return {stage: Latency.of(costs) for stage, costs in samples.items()}
 
 
-def throughput(detector: Detector, frames: Sequence[Any], batch: int, seconds: float) -> float:
-    """Frames a second, with each batch uploading while the one before it runs."""
-    for _ in range(_WARM_UP_CALLS):
-        detector.batch([frames[0]] * batch)
+def throughput(
+    detector: Detector, frames: Sequence[Any], batch: int, seconds: float, *, live: bool = False
+) -> float:
+    """Frames a second, as for a file, which is read ahead, or for `live` cameras, which are not."""
+
+    def count(batches: Iterable[list[Any]]) -> int:
+        return sum(map(len, map(detector.batch, batches) if live else detector.stream(batches)))
+
+    count([[frames[0]] * batch] * _WARM_UP_CALLS)
     start = perf_counter()
-    done = sum(map(len, detector.stream(_batches(frames, batch, seconds))))
+    done = count(_batches(frames, batch, seconds))
     return done / (perf_counter() - start)

@@ -192,9 +192,9 @@ def test_a_bad_file_fails_after_the_others_finish(detector, clip, tmp_path):
     ]
 
 
-def test_leaving_early_ends_every_thread(detector, clip):
+def test_leaving_early_ends_every_thread(blob_model, clip):
     before = set(threading.enumerate())
-    with CameraLoop(detector, [clip]) as loop:
+    with Detector(blob_model, backend="cpu") as detector, CameraLoop(detector, [clip]) as loop:
         next(iter(loop))
     wait_until(lambda: set(threading.enumerate()) <= before)
 

@@ -16,6 +16,6 @@ def test_bench(blob_model, tmp_path, capsys):
     report, text = json.loads((tmp_path / "figures.json").read_text()), capsys.readouterr().out
     assert list(report["milliseconds"]) == ["fit", "network", "decode and NMS", "end to end"]
     assert list(report["frames_per_second"]) == ["1", "2", "4"]
-    assert report["cameras"] == max(report["frames_per_second"].values()) // 10
+    assert report["cameras"] == report["live_frames_per_second"] // 10 > 0
     assert "ONNX Runtime on the CPU, 256x128 frames" in text
     assert f"{report['milliseconds']['end to end']['p50']:.3f}" in text

@@ -3,6 +3,8 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,6 +16,7 @@ from foveal.cli import main
 from foveal.files import check_output, replacing
 from foveal.networks import choice
 from support.blobs import blob_frame
+from support.cameras import HookedNetwork
 
 FRAME = blob_frame({(1, 1): "red", (6, 2): "blue"}, 3)
 BOXES = [[48, 48, 96, 96], [288, 96, 336, 144]]
@@ -140,3 +143,27 @@ def test_onnx_runtime_keeps_no_device_id_and_no_reports(blob_model, tmp_path):
     code = f"import foveal; print(foveal.Detector({str(blob_model)!r}, backend='cpu').description)"
     said = subprocess.check_output([sys.executable, "-c", code], env=inherited | {"HOME": str(tmp_path)})
     assert (said, list(tmp_path.iterdir())) == (b"ONNX Runtime on the CPU\n", [])
+
+
+def test_a_stream_runs_two_batches_at_once_and_keeps_their_order(blob_model, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    both = Barrier(2, timeout=20)
+    frames = [blob_frame({(column, 1): "red"}) for column in range(6)]
+    with Detector(HookedNetwork(blob_model, lambda _: both.wait())) as detect:
+        found = [each.boxes[0, 0] for (each,) in detect.stream([frame] for frame in frames)]
+    assert found == [16 * column for column in range(6)]
+
+
+def test_a_stream_survives_calls_between_its_steps_and_reports_a_bad_frame_in_turn(blob_model):
+    frames = [blob_frame({(column, 1): "red"}) for column in range(3)]
+    elsewhere = SimpleNamespace(
+        __cuda_array_interface__={"shape": (8, 8, 3), "typestr": "|u1", "data": (64, False)}
+    )
+    with Detector(blob_model, backend="cpu") as detect:
+        stream = detect.stream([frame] for frame in (*frames, elsewhere))
+        for column in range(3):
+            assert next(stream)[0].boxes[0, 0] == 16 * column
+            if column == 0:
+                assert detect(blob_frame({(7, 0): "blue"})).labels == ["blue"]
+        with pytest.raises(FovealError, match="in GPU memory"):
+            next(stream)

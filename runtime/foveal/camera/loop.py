@@ -125,9 +125,9 @@ class CameraLoop:
                 waiting.append(jobs)
                 yield [crop(job.capture.frame, view) for job in jobs for view in job.views]
 
-        # Reading ahead overlaps a file's upload with the network, but would make a live frame older.
+        # Reading ahead overlaps one batch with the next, but would make a live frame older.
         detector = self._detector
-        ahead = detector.on_gpu and not any(camera.live for camera in self.state.cameras)
+        ahead = not any(camera.live for camera in self.state.cameras)
         for found in detector.stream(batches()) if ahead else map(detector.batch, batches()):
             parts, jobs = iter(found), waiting.popleft()
             yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in jobs]

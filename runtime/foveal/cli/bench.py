@@ -42,12 +42,14 @@ def run(arguments: argparse.Namespace) -> None:
         stages = latencies(detector, frames, arguments.seconds)
         batches = sorted({min(2**power, detector.max_batch) for power in range(9)})
         rates = {batch: throughput(detector, frames, batch, arguments.seconds) for batch in batches}
+        live = throughput(detector, frames, max(rates, key=rates.__getitem__), arguments.seconds, live=True)
         report = {
             "network": detector.description,
             "frame": [frames[0].width, frames[0].height],
             "milliseconds": {stage: latency._asdict() for stage, latency in stages.items()},
             "frames_per_second": rates,
-            "cameras": int(max(rates.values()) / arguments.fps),
+            "live_frames_per_second": live,
+            "cameras": int(live / arguments.fps),
             "peak_memory_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
             "gpu_memory_mib": None if detector.gpu is None else _gpu_memory(detector.gpu) // _MIB,
         }

@@ -21,6 +21,10 @@ class HostNetwork(ABC):
     def __call__(self, images: Floats) -> Mapping[str, Array]:
         """N x 3 x H x W in; each output by name, batch first."""
 
+    def halved(self) -> "HostNetwork | None":
+        """If it has one, a twin that uses half of the cores, and that two threads may call at once."""
+        return None
+
 
 class Tensor(NamedTuple):
     """One image's share of a packed, batch-first float32 or float16 tensor."""

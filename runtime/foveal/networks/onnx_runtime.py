@@ -1,5 +1,6 @@
 """ONNX Runtime as the network. Other modules take the library from here."""
 
+import copy
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -30,14 +31,23 @@ def has_cuda_provider() -> bool:
     return CUDA_PROVIDER in onnxruntime.get_available_providers()
 
 
-def open_session(model: StrPath | bytes, providers: Sequence[Any] = ("CPUExecutionProvider",)) -> Any:
-    """A session that computes what the graph says: Q/DQ nodes are simulated, not fused into integer code."""
+def open_session(
+    model: StrPath | bytes,
+    providers: Sequence[Any] = ("CPUExecutionProvider",),
+    *,
+    threads: int = 0,
+    content: bytes = b"",
+) -> Any:
+    """A session that computes what the graph says: Q/DQ nodes are simulated, not fused into integer code.
+
+    `content` is the file's, if it has been read already.
+    """
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     # Spinning workers halve the speed as soon as anything else, such as a video decoder, needs a core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    content = model if isinstance(model, bytes) else file_limits.GRAPH.read_bytes(model)
+    content = content or _read(model)
     try:
         with redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
             return onnxruntime.InferenceSession(content, options, list(providers))
@@ -46,6 +56,10 @@ def open_session(model: StrPath | bytes, providers: Sequence[Any] = ("CPUExecuti
             f"{_name(model)} is not an ONNX file that runs, or is cut short. Copy it again, or make one "
             f"with `foveal export`. ONNX Runtime said: {error}"
         ) from error
+
+
+def _read(model: StrPath | bytes) -> bytes:
+    return model if isinstance(model, bytes) else file_limits.GRAPH.read_bytes(model)
 
 
 def _name(model: StrPath | bytes) -> StrPath:
@@ -72,7 +86,8 @@ class OnnxCpuNetwork(HostNetwork):
     description = "ONNX Runtime on the CPU"
 
     def __init__(self, model: StrPath | bytes) -> None:
-        self._session = open_session(model)
+        self._content = _read(model)
+        self._session = open_session(model, content=self._content)
         self.spec, tensors = describe(self._session, model)
         self.max_batch = self.spec.input.max_batch
         self._input_name = self.spec.input_name
@@ -82,3 +97,10 @@ class OnnxCpuNetwork(HostNetwork):
     def __call__(self, images: Floats) -> Mapping[str, Array]:
         feed = {self._input_name: images.astype(self._input_dtype, copy=False)}
         return dict(zip(self._output_names, self._session.run(self._output_names, feed), strict=True))
+
+    def halved(self) -> HostNetwork | None:
+        if not (threads := (os.cpu_count() or 0) // 2):
+            return None
+        twin = copy.copy(self)
+        twin._session = open_session(self._content, threads=threads)
+        return twin
