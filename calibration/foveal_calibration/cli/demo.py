@@ -14,6 +14,7 @@ from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.gpu.presence import has_gpu
 from foveal.sources import open_source
+from foveal.sources.address import redact
 from foveal_calibration.demo_clip import SIZE, photographs, write_clip
 
 _CALIBRATION_SHOTS, _VALIDATION_SHOTS = 48, 32
@@ -42,7 +43,6 @@ def run(arguments: argparse.Namespace) -> int:
     )
     write_clip(calibration, pictures, shots=_CALIBRATION_SHOTS, length=1, seed=0)
     write_clip(validation, pictures, shots=_VALIDATION_SHOTS, length=1, seed=2)
-    write_clip(clip, pictures, shots=_SHOTS, length=_SHOT_LENGTH, seed=1)
 
     _command("export", "built-in", "--frame", "{}x{}".format(*SIZE), "-o", fp32)
     _command("calibrate", fp32, "--images", calibration, "-o", int8)
@@ -51,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
     _command("eval", fp32, engine or int8, "--images", validation, "--html", report, "--no-limits", *on_cpu)
     if arguments.source:  # What a camera saw cannot be made again, so each run keeps its own.
         video = folder / time.strftime("annotated-%Y%m%d-%H%M%S.mp4")
+    else:
+        write_clip(clip, pictures, shots=_SHOTS, length=_SHOT_LENGTH, seed=1)
     source = ["--source", arguments.source or clip, "--max-frames", str(arguments.max_frames)]
     # With no engine to run, INT8 is only simulated, which is slower than FP32.
     model: list[StrPath] = [engine] if engine else [fp32, *on_cpu]
@@ -91,8 +93,6 @@ def _engine(model: Path) -> Path | None:
 
 
 def _command(*words: StrPath) -> int:
-    from foveal.sources.address import redact
-
     typed = list(map(str, words))
     log.info("\n$ foveal %s", redact(shlex.join(typed)))
     return dispatch(typed)

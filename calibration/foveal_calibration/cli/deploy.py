@@ -44,11 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
     frames = sample_frames(arguments.images)
     folder.mkdir(parents=True, exist_ok=True)
     models = {"float": folder / "model.onnx"}
-    for name in (
-        "model.int8.onnx",
-        "model.engine",
-        "model.int8.engine",
-    ):  # Their writers see only model.onnx.
+    # The steps that write these see only model.onnx, and not the checkpoint.
+    for name in ("model.int8.onnx", "model.engine", "model.int8.engine"):
         check_output(folder / name, [arguments.checkpoint])
     export(arguments.checkpoint, models["float"], batch=arguments.batch, **source)
     if quantised := _calibrated(models["float"], arguments.images, options):

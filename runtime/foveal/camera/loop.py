@@ -87,7 +87,7 @@ class CameraLoop:
             chosen = [_as_camera(item) for item in cameras]
             self.state.cameras = describe_cameras(chosen)
             if detector.on_gpu and any(status.live for status in self.state.cameras):
-                _warm_up(detector, chosen)
+                _warm_up(detector, chosen, self.state.cameras)
             for output in self.state.outputs:
                 output.attach(self.state)
         except BaseException:
@@ -209,10 +209,10 @@ class CameraLoop:
         self.close()
 
 
-def _warm_up(detector: Detector, cameras: Sequence[Camera]) -> None:
+def _warm_up(detector: Detector, cameras: Sequence[Camera], statuses: Sequence[CameraStatus]) -> None:
     """A batch size's first use captures a graph and may compile kernels, which would stall live frames."""
     tiled = any(camera.grid != (1, 1) for camera in cameras)
-    all_live = all(is_live(Address(camera.text)) for camera in cameras)
+    all_live = all(status.live for status in statuses)
     most = min(len(cameras), detector.max_batch) if all_live and not tiled else detector.max_batch
     for count in range(1, most + 1):
         detector.batch([np.zeros((2, 2), np.uint8)] * count)

@@ -87,6 +87,11 @@ def has_bindings() -> bool:
     return bool(find_spec("cuda") and find_spec("cuda.bindings"))
 
 
+def has_gpu_path() -> bool:
+    """Whether there is a GPU, and the packages that frames need to reach it."""
+    return bool(has_gpu() and has_bindings() and find_spec("cv2"))
+
+
 def gpus() -> Iterator[Finding]:
     if not (has_gpu() and has_bindings()):
         return
@@ -101,7 +106,7 @@ def gpus() -> Iterator[Finding]:
 
 
 def kernels() -> Iterator[Finding]:
-    if not (has_gpu() and has_bindings() and find_spec("cv2")):
+    if not has_gpu_path():
         yield Finding("not run: that needs a GPU and its platform extra")
         return
     from foveal.doctor.kernels import compare_paths

@@ -2,13 +2,11 @@
 
 import shutil
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 from foveal.doctor.findings import Finding
-from foveal.doctor.machine import has_bindings, l4t
+from foveal.doctor.machine import has_gpu_path, l4t
 from foveal.errors import FovealError
-from foveal.gpu.presence import has_gpu
 from foveal.sources import SourceOptions
 from foveal.sources.usb import choose_mode, list_modes
 
@@ -23,7 +21,7 @@ def decoders() -> Iterator[Finding]:
 
     codecs = ", ".join(name for name in _CODECS if name in av.codecs_available)
     yield Finding(f"PyAV {av.__version__} on the CPU: {codecs}")
-    if has_gpu() and has_bindings() and find_spec("cv2") and not l4t():
+    if has_gpu_path() and not l4t():
         from foveal.sources.decoding import gpu_with_nvdec
 
         if gpu_with_nvdec(0):

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
@@ -27,6 +28,7 @@ class Package(NamedTuple):
     folder: Path
 
 
+@cache
 def installed() -> dict[str, Package]:
     """In the order in which Python looks. Of two with one name, the one that is imported."""
     found: dict[str, Package] = {}

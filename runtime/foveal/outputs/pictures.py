@@ -25,12 +25,9 @@ class Pictures(QueuedOutput[Result]):
             raise FovealError(f"{target} is a file. The images of {source} need a folder.")
         else:
             first, second = self._target.resolve(), self._source.resolve()
-            originals = (
-                path.resolve() for path in files_below(self._source, IMAGE_SUFFIXES)
-            )  # Through links.
-            if first.is_relative_to(second) or any(
-                path.is_relative_to(first) for path in (second, *originals)
-            ):
+            # An image may be a link into the target.
+            inputs = [second, *(path.resolve() for path in files_below(self._source, IMAGE_SUFFIXES))]
+            if first.is_relative_to(second) or any(path.is_relative_to(first) for path in inputs):
                 raise FovealError(f"{target} and the input {source} overlap. Save to a folder apart from it.")
         super().__init__(str(target), _CAPACITY)
 

@@ -27,9 +27,8 @@ def imitation_loss(head: Head, student: Raw, teacher: Raw) -> Tensor:
     moves = (head.corners(student.boxes) - to_corners(centres, sizes)) / sizes.clamp_min(1).tile(2)
     box_errors = functional.smooth_l1_loss(moves, torch.zeros_like(moves), reduction="none", beta=_SMALL_MOVE)
     best = wanted.amax(2).clamp(0, 1)
-    errors = (_BACKGROUND_WEIGHT + best) * score_errors.sum(2) + _BOX_WEIGHT * best.square() * box_errors.sum(
-        2
-    )
+    score_weights, box_weights = _BACKGROUND_WEIGHT + best, _BOX_WEIGHT * best.square()
+    errors = score_weights * score_errors.sum(2) + box_weights * box_errors.sum(2)
     return errors.sum() / len(errors)
 
 
