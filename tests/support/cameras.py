@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from contextlib import contextmanager
 
+import av
 import numpy as np
 
 from foveal.camera import CameraLoop
@@ -26,9 +27,18 @@ H264 = ("-c:v", "libx264", "-preset", "ultrafast", "-tune", "zerolatency", "-pix
 
 
 def write_clip(path, frames, *encoding, fps=30):
+    """`encoding` is for the ffmpeg program. Plain H.264 does without it, since a GPU machine may lack it."""
     height, width = frames[0].shape[:2]
-    raw = ("-f", "rawvideo", "-pix_fmt", "bgr24", "-s", f"{width}x{height}", "-r", fps, "-i", "-")
-    ffmpeg(*raw, *(encoding or H264), path, stdin=b"".join(frame.tobytes() for frame in frames))
+    if encoding:
+        raw = ("-f", "rawvideo", "-pix_fmt", "bgr24", "-s", f"{width}x{height}", "-r", fps, "-i", "-")
+        ffmpeg(*raw, *encoding, path, stdin=b"".join(frame.tobytes() for frame in frames))
+        return path
+    with av.open(f"file:{path}", "w") as container:
+        options = {"preset": "ultrafast", "tune": "zerolatency", "g": "5"}
+        stream = container.add_stream("libx264", fps, options, width=width, height=height)
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "bgr24")))
+        container.mux(stream.encode())
     return path
 
 
