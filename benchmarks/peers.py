@@ -38,7 +38,7 @@ def ultralytics_alike(folder, batch):
     precision = {"quantize": 16, "device": 0} if has_gpu() else {}
     options = size | precision | {"rect": False, "verbose": False}
     if USES_TORCH:
-        model, options = YOLO(WEIGHTS), options | {"channels_last": False}
+        model, options = YOLO(WEIGHTS), options | {"channels_last": True}
         model.predict(torch.zeros(batch, 3, *INPUT[::-1]), **options)
         model.predictor.inference = _as_graph(model.predictor.model, batch)
     else:
@@ -50,10 +50,12 @@ def ultralytics_alike(folder, batch):
 @torch.inference_mode()
 def _as_graph(network, batch):
     images = torch.zeros(batch, 3, *INPUT[::-1], dtype=torch.float16, device="cuda")
+    images = images.contiguous(memory_format=torch.channels_last)
     graph = torch.cuda.CUDAGraph()
-    network(images)
-    with torch.cuda.graph(graph):
-        outputs = network(images)
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        network(images)
+        with torch.cuda.graph(graph):
+            outputs = network(images)
 
     def replay(given, *_, **__):
         images.copy_(given)

@@ -27,13 +27,14 @@ class TorchDeviceNetwork(DeviceNetwork):
         self._device = torch.device("cuda", gpu)
         dtype = torch.float16 if half else torch.float32
         self._module = copy.deepcopy(module).eval().to(self._device, dtype)
+        self._module.to(memory_format=torch.channels_last)
         self._views: dict[tuple[str, int], torch.Tensor] = {}
         with torch.cuda.device(gpu):
             # A captured run keeps using the memory that it freed, so nothing else may be given that memory.
             self._pool = torch.cuda.MemPool()
         images = torch.zeros(1, 3, spec.input.height, spec.input.width, dtype=dtype, device=self._device)
         with torch.inference_mode():
-            examples = (images, *self._module(images))
+            examples = (images, *self._forward(images))
         torch.cuda.synchronize(self._device)  # Other streams will read the weights.
         self.tensors = {
             name: Tensor(tuple(example.shape[1:]), np.dtype(np.float16 if half else np.float32))
@@ -44,13 +45,17 @@ class TorchDeviceNetwork(DeviceNetwork):
         images, *outputs = (self._view(name, addresses[name])[:batch] for name in self.tensors)
         with (
             torch.inference_mode(),
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
             # The pool first: on a capturing stream it looks for a capture of torch's own.
             torch.cuda.use_mem_pool(self._pool, self._device),
             torch.cuda.stream(torch.cuda.ExternalStream(stream, self._device)),  # type: ignore[no-untyped-call]
         ):
-            for output, computed in zip(outputs, self._module(images), strict=True):
+            for output, computed in zip(outputs, self._forward(images), strict=True):
                 output.copy_(computed)
+
+    def _forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        # cuDNN times its kernels on a shape's first run. Its fastest ones take the channels last.
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+            return tuple(self._module(images.contiguous(memory_format=torch.channels_last)))
 
     def _view(self, name: str, address: int) -> torch.Tensor:
         if (name, address) not in self._views:

@@ -1,21 +1,23 @@
 """The runtime's front door."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, Protocol, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from typing_extensions import Self, Unpack
 
 from foveal.detections import Detections
 from foveal.errors import FovealError
 from foveal.files import StrPath
-from foveal.frames import Frame, as_frame
+from foveal.frames import as_frame
 from foveal.networks import DeviceNetwork, HostNetwork
 from foveal.networks.choice import Backend, open_network
 from foveal.thresholds import MAX_CANDIDATES, Thresholds
+from foveal.tickets import Pipeline, Ticket
+
+_Item = TypeVar("_Item")
 
 
 class Overrides(TypedDict, total=False):
@@ -24,17 +26,6 @@ class Overrides(TypedDict, total=False):
     multi_label: bool
     agnostic: bool
     objectness: float
-
-
-class Pipeline(Protocol):
-    def run(
-        self, frames: Sequence[Frame], thresholds: Thresholds, upcoming: Sequence[Frame] = ()
-    ) -> list[Detections]:
-        """Detect in one batch. `upcoming` is likely the next call's `frames`, and may be fetched early."""
-
-    def profile(self, frames: Sequence[Frame], thresholds: Thresholds) -> dict[str, float]: ...
-
-    def close(self) -> None: ...
 
 
 class Detector:
@@ -78,6 +69,7 @@ class Detector:
         self.agnostic = agnostic
         self.objectness = objectness
         self._max_detections = min(int(max_detections or selection.max_detections), MAX_CANDIDATES)
+        self._standing: tuple[tuple[object, ...], Thresholds] | None = None
         self._lock = threading.Lock()
         self._pipeline: Pipeline | None = _pipeline_for(network, self._max_detections)
 
@@ -86,7 +78,9 @@ class Detector:
         return self._max_detections
 
     def __call__(self, frame: Any, **overrides: Unpack[Overrides]) -> Detections:
-        return self._run([as_frame(frame)], overrides)[0]
+        frames = [as_frame(frame)]
+        with self._lock:
+            return self._open_pipeline().submit(frames, [self._thresholds(overrides)]).result()[0]
 
     def batch(self, frames: Iterable[Any], **overrides: Unpack[Overrides]) -> list[Detections]:
         """Detect in any number of frames, of any mix of sizes and formats, `max_batch` at a time."""
@@ -97,21 +91,32 @@ class Detector:
     ) -> Iterator[list[Detections]]:
         """Like `batch` for each item, but each batch is started while the one before it runs.
 
-        It reads one batch ahead, so each frame needs pixels of its own, and a live camera should not use it.
+        It reads one batch ahead, so each frame needs pixels of its own. A source that has no frame ready
+        should give an empty batch, which releases the results before it.
         """
         found: list[Detections] = []
-        for (frames, ends_batch), (upcoming, _) in pairwise(chain(self._pieces(batches), [([], True)])):
-            if frames:
-                found += self._run(frames, overrides, upcoming)
+        for ticket, ends_batch in _one_ahead(self._submit_each(batches, overrides)):
+            if ticket:
+                with self._lock:
+                    self._open_pipeline()
+                    found += ticket.result()
             if ends_batch:
                 yield found
                 found = []
 
-    def _pieces(self, batches: Iterable[Iterable[Any]]) -> Iterator[tuple[list[Frame], bool]]:
+    def _submit_each(
+        self, batches: Iterable[Iterable[Any]], overrides: Overrides
+    ) -> Iterator[tuple[Ticket | None, bool]]:
+        """A ticket for each `max_batch` frames, and whether they are the last of their batch."""
         for batch in batches:
             frames = [as_frame(frame) for frame in batch]
-            for start in range(0, len(frames) or 1, self.max_batch):
-                yield frames[start : start + self.max_batch], start + self.max_batch >= len(frames)
+            if not frames:
+                yield None, True
+            for start in range(0, len(frames), self.max_batch):
+                part = frames[start : start + self.max_batch]
+                with self._lock:
+                    ticket = self._open_pipeline().submit(part, [self._thresholds(overrides)] * len(part))
+                yield ticket, start + self.max_batch >= len(frames)
 
     def profile(self, frames: Iterable[Any]) -> dict[str, float]:
         """The seconds that each stage takes for one batch, of up to `max_batch` frames."""
@@ -119,17 +124,13 @@ class Detector:
         if not 0 < len(batch) <= self.max_batch:
             raise FovealError(f"Profile a batch of 1 to {self.max_batch} frames, not {len(batch)}.")
         with self._lock:
-            return self._open_pipeline().profile(batch, self._thresholds({}))
-
-    def _run(
-        self, frames: list[Frame], overrides: Overrides, upcoming: Sequence[Frame] = ()
-    ) -> list[Detections]:
-        with self._lock:
-            return self._open_pipeline().run(frames, self._thresholds(overrides), upcoming)
+            return self._open_pipeline().profile(batch, [self._thresholds({})] * len(batch))
 
     def _thresholds(self, overrides: Overrides) -> Thresholds:
-        standing = Thresholds(self.confidence, self.iou, self.multi_label, self.agnostic, self.objectness)
-        return replace(standing, **overrides) if overrides else standing
+        values = (self.confidence, self.iou, self.multi_label, self.agnostic, self.objectness)
+        if not self._standing or self._standing[0] != values:  # Checking them takes microseconds.
+            self._standing = values, Thresholds(*values)
+        return replace(self._standing[1], **overrides) if overrides else self._standing[1]
 
     def _open_pipeline(self) -> Pipeline:
         if self._pipeline is None:
@@ -147,6 +148,19 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Yield each item once the next has been made, or has failed to be."""
+    held: list[_Item] = []
+    try:
+        for item in items:
+            yield from held
+            held = [item]
+    except Exception:
+        yield from held
+        raise
+    yield from held
 
 
 def _pipeline_for(network: HostNetwork | DeviceNetwork, max_detections: int) -> Pipeline:

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ _DLPACK_CUDA_DEVICES = (2, 13)  # Device and managed memory.
 _DLPACK_UINT8 = (1, 8, 1)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class DevicePlane:
     """Pixels in GPU memory, complete once `stream` reaches this point. `owner` keeps them allocated."""
 
@@ -68,13 +68,17 @@ def as_plane(pixels: Any) -> Plane:
         return pixels
     # DLPack comes first: torch's array interface does not say which stream is writing the tensor.
     if hasattr(pixels, "__dlpack_device__"):
-        on_gpu = pixels.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+        kind, gpu = pixels.__dlpack_device__()
         try:
-            return _from_dlpack(pixels) if on_gpu else as_plane(np.from_dlpack(pixels))
+            return (
+                _from_dlpack(pixels, gpu)
+                if kind in _DLPACK_CUDA_DEVICES
+                else as_plane(np.from_dlpack(pixels))
+            )
         except BufferError as error:
             raise FovealError(f"The frame's library will not share it: {error}") from error
-    if hasattr(pixels, "__cuda_array_interface__"):
-        return _from_array_interface(pixels)
+    if interface := getattr(pixels, "__cuda_array_interface__", None):
+        return _from_array_interface(pixels, interface)
     if pixels is None:
         raise FovealError("The frame is None. Did reading the image or the camera fail?")
     raise FovealError(
@@ -88,6 +92,7 @@ def _require_bytes(is_bytes: bool, dtype: object) -> None:
         raise FovealError(f"A frame's pixels must be uint8 from 0 to 255, not {dtype}.")
 
 
+@lru_cache(maxsize=64)
 def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -99,9 +104,9 @@ def _device(index: int) -> "Device":
     return Device(index)
 
 
-def _from_dlpack(pixels: Any) -> DevicePlane:
+def _from_dlpack(pixels: Any, gpu: int) -> DevicePlane:
     # Exporters refuse an array that is not on the current device.
-    with _device(pixels.__dlpack_device__()[1]):
+    with _device(gpu):
         capsule = pixels.__dlpack__(stream=LEGACY_STREAM)
     tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     is_bytes = (tensor.code, tensor.bits, tensor.lanes) == _DLPACK_UINT8
@@ -111,8 +116,7 @@ def _from_dlpack(pixels: Any) -> DevicePlane:
     return DevicePlane(tensor.data + tensor.byte_offset, shape, strides, LEGACY_STREAM, (pixels, capsule))
 
 
-def _from_array_interface(pixels: Any) -> DevicePlane:
-    interface = pixels.__cuda_array_interface__
+def _from_array_interface(pixels: Any, interface: dict[str, Any]) -> DevicePlane:
     dtype = np.dtype(interface["typestr"])
     _require_bytes(dtype == np.uint8, dtype)
     shape = tuple(interface["shape"])

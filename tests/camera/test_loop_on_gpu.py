@@ -33,7 +33,7 @@ def test_a_live_run_meets_no_batch_size_for_the_first_time(blob_model):
     cameras = [Camera(f"rtsp://127.0.0.1/{name}") for name in "abc"]
     sizes.clear()
     with Detector(network) as detector, CameraLoop(detector, cameras, opener=lambda *_: HandFedSource()):
-        assert sizes == [1, 2, 3]
+        assert sizes == [1, 1, 2, 2, 3, 3]  # In each slot.
 
 
 def test_device_frames_are_tiled_and_drawn(gpu_detector, tmp_path):

@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 
 from foveal import Detector, FovealError, Frame
+from foveal.cpu.pipeline import CpuPipeline
 from foveal.cpu.preprocess import fit
 from foveal.gpu.driver import Stream
+from foveal.gpu.pipeline import GpuPipeline
 from foveal.networks import Tensor
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
+from foveal.thresholds import Thresholds
 from support.blobs import blob_frame
 from support.compare import assert_same_detections
 from support.devices import (
@@ -63,6 +66,31 @@ def test_stream_survives_calls_between_its_steps(detect):
             assert detect(numbered_frame(50)).boxes.tolist() == box_of(50)
 
 
+def test_three_streams_share_the_two_slots(detect):
+    streams = [detect.stream([[numbered_frame(first + step)] for step in range(4)]) for first in (0, 10, 20)]
+    for step, results in enumerate(zip(*streams, strict=True)):
+        assert [found.boxes.tolist() for (found,) in results] == [box_of(n + step) for n in (0, 10, 20)]
+
+
+def test_each_frame_of_a_batch_has_its_own_thresholds(heads):
+    chosen = [Thresholds(confidence, 0.5, False, False, 0) for confidence in (0.25, 0.8, 0.6)]
+    pipelines = GpuPipeline(DeviceReplay(*heads), 100), CpuPipeline(HostReplay(*heads), 100)
+    found, expected = (pipeline.submit([Frame(FRAME)] * 3, chosen).result() for pipeline in pipelines)
+    for pair in zip(found, expected, strict=True):
+        assert_same_detections(*pair)
+    assert found[0].scores.min() < 0.6 < found[2].scores.min() < 0.8 < found[1].scores.min()
+
+
+def test_a_batch_that_outgrows_its_buffer_runs_again_beside_the_next():
+    spec = head_spec(classes=2000)
+    outputs = head_outputs(spec, scores=lambda shape: np.random.default_rng(0).normal(4, 1, shape))
+    expected = Detector(HostReplay(spec, outputs), multi_label=True)
+    frames = [FRAME, FRAME[:50], FRAME[:, :50]]
+    with Detector(DeviceReplay(spec, outputs), multi_label=True) as detect:
+        for (found,), frame in zip(detect.stream([frame] for frame in frames), frames, strict=True):
+            assert_same_detections(found, expected(frame))
+
+
 def test_other_threads_get_their_own_results(detect):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda number: detect(numbered_frame(number)), range(24)))
@@ -108,7 +136,7 @@ def test_crowded_frame_after_running_out_of_memory(monkeypatch):
     spec = head_spec(classes=2000)
     with Detector(DeviceReplay(spec, head_outputs(spec, scores=1)), multi_label=True) as detect:
         with monkeypatch.context() as patch:
-            patch.setattr("foveal.gpu.workspace.DeviceMemory", out_of_memory)
+            patch.setattr("foveal.gpu.slot.DeviceMemory", out_of_memory)
             with pytest.raises(FovealError, match="out of memory"):
                 detect(FRAME)
         assert len(detect(FRAME)) == 100
@@ -146,7 +174,7 @@ def test_only_sampled_rows_are_uploaded_and_a_jetson_maps_them(blob_model, monke
         sizes, upload = [], Stream.upload
         monkeypatch.setattr(Stream, "upload", lambda *words: (sizes.append(words[-1]), upload(*words)))
         assert detect(frame).boxes.tolist() == [[96, 48, 144, 96]]
-    assert [size / frame[0].nbytes for size in sizes[:-1]] == rows  # The last is the control block.
+    assert [size / frame[0].nbytes for size in sizes] == rows
 
 
 @emulated_only

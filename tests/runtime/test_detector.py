@@ -145,6 +145,13 @@ def test_onnx_runtime_keeps_no_device_id_and_no_reports(blob_model, tmp_path):
     assert (said, list(tmp_path.iterdir())) == (b"ONNX Runtime on the CPU\n", [])
 
 
+def test_a_stream_gives_every_batch_before_a_bad_one(detect):
+    stream = detect.stream([[FRAME], [FRAME], [FRAME], [None]])
+    assert [len(next(stream)) for _ in range(3)] == [1, 1, 1]
+    with pytest.raises(FovealError, match="is None"):
+        next(stream)
+
+
 def test_a_stream_runs_two_batches_at_once_and_keeps_their_order(blob_model, monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     both = Barrier(2, timeout=20)

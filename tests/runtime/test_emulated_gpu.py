@@ -43,4 +43,4 @@ def test_tensorrt_calls(emulated, version):
 )
 def test_kernels_compile(architecture):
     cubin = compile_cubin(kernel_source(), architecture)
-    assert all(f".text.{kernel}\0".encode() in cubin for kernel in ("fit", "collect", "select_best"))
+    assert all(f".text.{kernel}\0".encode() in cubin for kernel in ("fetch", "fit", "collect", "select_best"))

@@ -97,7 +97,10 @@ class CameraLoop:
             kind = LiveFeed if status.live else FileFeed
             feed = kind(camera, status, detector.gpu, opener, self._wake)
             if isinstance(feed, FileFeed):
-                feed.depth = -(-detector.max_batch // len(chosen))
+                batches_ahead = (
+                    2 if detector.on_gpu else 1
+                )  # A GPU's batches are quicker than a thread's turn.
+                feed.depth = batches_ahead * -(-detector.max_batch // len(chosen))
             self._feeds.append(feed)
             feed.thread.start()
         self._results = self._detect()
@@ -125,9 +128,9 @@ class CameraLoop:
                 waiting.append(jobs)
                 yield [crop(job.capture.frame, view) for job in jobs for view in job.views]
 
-        # Reading ahead overlaps one batch with the next, but would make a live frame older.
+        # Reading ahead overlaps one batch with the next. On the CPU it would make a live frame much older.
         detector = self._detector
-        ahead = not any(camera.live for camera in self.state.cameras)
+        ahead = detector.on_gpu or not any(camera.live for camera in self.state.cameras)
         for found in detector.stream(batches()) if ahead else map(detector.batch, batches()):
             parts, jobs = iter(found), waiting.popleft()
             yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in jobs]
@@ -137,14 +140,16 @@ class CameraLoop:
             raise FovealError(" ".join(failures))
 
     def _rounds(self) -> Iterator[list[_Job]]:
+        """Each batch, and an empty one before any wait, so that no result waits for a later frame."""
         remaining = self._max_frames or float("inf")
+        was_busy = False
         reported: dict[Feed, str] = {}
         while remaining and not self.state.stopping and not all(feed.exhausted for feed in self._feeds):
             self.state.turned = time.monotonic()
             self._report_failures(reported)
             has_room = all(output.has_room for output in self.state.outputs)
-            if jobs := self._pick(has_room, remaining):
-                remaining -= len(jobs)
+            if (jobs := self._pick(has_room, remaining)) or was_busy:
+                remaining, was_busy = remaining - len(jobs), bool(jobs)
                 yield jobs
             else:
                 with suppress(Empty):
@@ -215,7 +220,7 @@ def _warm_up(detector: Detector, cameras: Sequence[Camera], statuses: Sequence[C
     all_live = all(status.live for status in statuses)
     most = min(len(cameras), detector.max_batch) if all_live and not tiled else detector.max_batch
     for count in range(1, most + 1):
-        detector.batch([np.zeros((2, 2), np.uint8)] * count)
+        list(detector.stream([[np.zeros((2, 2), np.uint8)] * count] * 2))  # Each slot has its own graphs.
 
 
 def _as_camera(item: AnySource) -> Camera:

@@ -1,8 +1,10 @@
 """Frames to detections on the CPU."""
 
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from time import perf_counter
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from foveal.frames import Frame
 from foveal.geometry import Placement
 from foveal.networks import HostNetwork
 from foveal.thresholds import Thresholds
+from foveal.tickets import Ticket
 
 
 class _Inferred(NamedTuple):
@@ -24,32 +27,42 @@ class _Inferred(NamedTuple):
     seconds: dict[str, float]
 
 
+@dataclass(eq=False)
+class _Batch:
+    frames: Sequence[Frame]
+    running: Future[_Inferred] | None = None
+
+
 class CpuPipeline:
-    """Threads that share a run wait for each other at every layer. So where the next batch is known, two
-    runs go side by side, on half of the cores each."""
+    """A lone batch runs when it is collected, on every core. Threads that share a run wait for each other
+    at every layer, so two batches run side by side instead, on half of the cores each."""
 
     def __init__(self, network: HostNetwork, max_detections: int) -> None:
         self._network = network
         self._postprocess = Postprocessor(network.spec, max_detections)
         self._free_inputs: list[Floats] = []
         self._workers = ThreadPoolExecutor(2, "foveal-network")
-        self._early: tuple[Sequence[Frame], Future[_Inferred]] | None = None
+        self._newest: _Batch | None = None
 
     @cached_property
-    def _halved(self) -> HostNetwork | None:
-        return self._network.halved()
+    def _on_half_the_cores(self) -> HostNetwork | None:
+        threads = (os.cpu_count() or 0) // 2
+        return self._network.with_threads(threads) if threads else None
 
-    def run(
-        self, frames: Sequence[Frame], thresholds: Thresholds, upcoming: Sequence[Frame] = ()
-    ) -> list[Detections]:
-        early, self._early, network = self._early, None, self._network
-        if upcoming and self._halved:
-            network = self._halved
-            self._early = upcoming, self._workers.submit(self._infer, network, upcoming)
-        inferred = early[1].result() if early and early[0] is frames else self._infer(network, frames)
+    def submit(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> Ticket:
+        earlier, self._newest = self._newest, _Batch(frames)
+        if earlier and (network := self._on_half_the_cores):
+            for batch in (earlier, self._newest):
+                batch.running = batch.running or self._workers.submit(self._infer, network, batch.frames)
+        return Ticket(partial(self._collect, self._newest, thresholds))
+
+    def _collect(self, batch: _Batch, thresholds: Sequence[Thresholds]) -> list[Detections]:
+        if batch is self._newest:
+            self._newest = None
+        inferred = batch.running.result() if batch.running else self._infer(self._network, batch.frames)
         return self._select(inferred, thresholds)
 
-    def profile(self, frames: Sequence[Frame], thresholds: Thresholds) -> dict[str, float]:
+    def profile(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> dict[str, float]:
         inferred = self._infer(self._network, frames)
         start = perf_counter()
         self._select(inferred, thresholds)
@@ -67,15 +80,17 @@ class CpuPipeline:
         self._free_inputs.append(inputs)
         return _Inferred(placements, outputs, {"fit": fitted - start, "network": perf_counter() - fitted})
 
-    def _select(self, inferred: _Inferred, thresholds: Thresholds) -> list[Detections]:
+    def _select(self, inferred: _Inferred, thresholds: Sequence[Thresholds]) -> list[Detections]:
         return [
             self._postprocess(
-                {name: tensor[index] for name, tensor in inferred.outputs.items()}, placement, thresholds
+                {name: tensor[index] for name, tensor in inferred.outputs.items()},
+                placement,
+                thresholds[index],
             )
             for index, placement in enumerate(inferred.placements)
         ]
 
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
-        self._halved = self._early = None
+        self._on_half_the_cores = self._newest = None
         del self._network, self._free_inputs

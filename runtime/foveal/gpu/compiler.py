@@ -12,7 +12,7 @@ from foveal.files import cache_folder, write_whole
 from foveal.gpu.records import declarations
 
 KERNEL_FOLDER = Path(__file__).parent / "kernels"
-_FILES = ("common.cuh", "fit.cu", "collect.cu", "select.cu")
+_FILES = ("common.cuh", "fetch.cu", "fit.cu", "collect.cu", "select.cu")
 # No fused multiply-add, so that each step rounds as it does on the CPU path.
 _OPTIONS = (b"--std=c++17", b"--fmad=false")
 

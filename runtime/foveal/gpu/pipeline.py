@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from time import perf_counter
@@ -12,11 +11,13 @@ from foveal.errors import FovealError
 from foveal.frames import Frame
 from foveal.gpu.compiler import load_cubin
 from foveal.gpu.driver import Device, Event, Module, Stream
-from foveal.gpu.records import SELECT_THREADS, THREADS
-from foveal.gpu.upload import Staged, Uploader
+from foveal.gpu.packing import Packer
+from foveal.gpu.records import BYTES_A_THREAD_COPIES, COLLECT_THREADS, SELECT_THREADS, THREADS, WARP
+from foveal.gpu.slot import Slot
 from foveal.gpu.workspace import Workspace
 from foveal.networks import DeviceNetwork
 from foveal.thresholds import Thresholds
+from foveal.tickets import Ticket
 
 log = logging.getLogger("foveal")
 
@@ -24,67 +25,70 @@ Launch = Callable[[], None]
 
 
 class GpuPipeline:
+    """One batch uploads and queues while another runs. They share the workspace, so they run in turn."""
+
     def __init__(self, network: DeviceNetwork, max_detections: int) -> None:
         self._network = network
         self._device = device = Device(network.gpu)
+        self._packer = Packer(device)
         with device:
-            self._stream, self._early_stream = Stream(device), Stream(device)
             self._module = Module(device, load_cubin(device.architecture))
-            self._workspace = Workspace(device, self._stream, network, max_detections)
-        self._uploader, self._spare_uploader = (Uploader(device, network.spec.input) for _ in range(2))
-        self._early: tuple[Sequence[Frame], list[Staged]] | None = None
-        self._launchers: dict[int, Launch] = {}
+            self._workspace = Workspace(device, network, max_detections)
+            self._slots = [Slot(device, self._workspace, self._packer) for _ in range(2)]
+        self._tickets: dict[int, Ticket] = {}  # By slot, oldest first.
+        self._launchers: dict[tuple[int, int], Launch] = {}  # By slot and batch size.
         self._step_launchers: dict[int, dict[str, Launch]] = {}
 
-    def run(
-        self, frames: Sequence[Frame], thresholds: Thresholds, upcoming: Sequence[Frame] = ()
-    ) -> list[Detections]:
-        batch, workspace = len(frames), self._workspace
+    def submit(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> Ticket:
+        if len(self._tickets) == len(self._slots):
+            next(iter(self._tickets.values())).settle()
+        index = int(0 in self._tickets)
+        slot = self._slots[index]
         with self._device:
             try:
-                workspace.describe(self._stage(frames), thresholds)
-                launch = self._launchers.get(batch) or self._prepare(batch)
-                launch()
-                if upcoming:
-                    self._stage_early(upcoming)
-            finally:
-                self._stream.wait()  # After an error too: the next call rewrites what is being read.
-            needed = workspace.most_candidates(batch)
-            while needed > workspace.key_capacity:
-                workspace.reserve_keys(2 * needed)
-                launch()
-                self._stream.wait()
-                needed = workspace.most_candidates(batch)
-            return workspace.detections(batch)
+                slot.load(frames, thresholds)
+                self._launch(index, len(frames))
+            except BaseException:
+                slot.stream.wait()  # The next batch would rewrite what is being read.
+                raise
+        ticket = self._tickets[index] = Ticket(partial(self._collect, index, frames))
+        return ticket
 
-    def _stage(self, frames: Sequence[Frame]) -> list[Staged]:
-        early, self._early = self._early, None
-        if early and early[0] is frames:
-            self._uploader, self._spare_uploader = self._spare_uploader, self._uploader
-            return early[1]
-        return self._uploader.stage(frames, self._stream)
+    def _launch(self, index: int, batch: int) -> None:
+        if 1 - index in self._tickets:
+            self._slots[index].stream.follow(self._slots[1 - index].stream.number)
+        (self._launchers.get((index, batch)) or self._prepare(index, batch))()
 
-    def _stage_early(self, frames: Sequence[Frame]) -> None:
-        with suppress(FovealError):  # A bad frame is reported on its own turn.
-            self._early = frames, self._spare_uploader.stage(frames, self._early_stream)
-        self._early_stream.wait()
+    def _collect(self, index: int, frames: Sequence[Frame]) -> list[Detections]:
+        """It is given the frames to keep their memory alive."""
+        slot = self._slots[index]
+        try:
+            with self._device:
+                slot.stream.wait()
+                while (found := slot.detections(len(frames))) is None:
+                    self._launch(index, len(frames))
+                    slot.stream.wait()
+                return found
+        finally:
+            del self._tickets[index]
 
-    def profile(self, frames: Sequence[Frame], thresholds: Thresholds) -> dict[str, float]:
+    def profile(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> dict[str, float]:
         """The upload by the host's clock, and each step, as a graph of its own, by the GPU's."""
-        batch, stream = len(frames), self._stream
-        self.run(frames, thresholds)
+        self._settle_all()
+        self.submit(frames, thresholds).result()
+        batch, slot, stream = len(frames), self._slots[0], self._slots[0].stream
         with self._device:
             if batch not in self._step_launchers:
                 self._step_launchers[batch] = {
-                    name: self._as_graph(step) for name, step in self._steps(batch).items()
+                    name: self._as_graph(stream, step) for name, step in self._steps(slot, batch).items()
                 }
             steps = self._step_launchers[batch]
             marks = [Event(self._device, timed=True) for _ in range(len(steps) + 1)]
             start = perf_counter()
-            self._workspace.describe(self._stage(frames), thresholds)
+            slot.load(frames, thresholds)
             stream.wait()
             seconds = {"upload": perf_counter() - start}
-            self._launchers[batch]()  # Keeps the GPU busy, or the marks would time the host's launches.
+            self._launch(0, batch)  # Keeps the GPU busy, or the marks would time the host's launches.
             marks[0].record(stream.number)
             for step, mark in zip(steps.values(), marks[1:], strict=True):
                 step()
@@ -94,45 +98,54 @@ class GpuPipeline:
                 seconds[name] = after.milliseconds_since(before) / 1000
             return seconds
 
-    def _steps(self, batch: int) -> dict[str, Launch]:
+    def _steps(self, slot: Slot, batch: int) -> dict[str, Launch]:
         """What a launch enqueues, in order."""
-        spec, workspace, stream = self._network.spec, self._workspace, self._stream
+        spec, workspace = self._network.spec, self._workspace
 
-        def kernel(name: str, work_items: int, threads: int) -> Launch:
-            grid = (-(-work_items // threads), batch)
-            arguments = (workspace.model.address, workspace.control.address)
-            return partial(stream.launch, self._module.kernel(name), grid, threads, *arguments)
+        def kernel(
+            name: str, grid: tuple[int, int], threads: int, reads: int = workspace.model.address
+        ) -> Launch:
+            function = self._module.kernel(name)
+            return partial(slot.stream.launch, function, grid, threads, reads, workspace.jobs.address)
 
+        job_blocks = batch * workspace.job_bytes // (THREADS * BYTES_A_THREAD_COPIES)
         return {
-            "settings": partial(workspace.send_control, batch, stream),
-            "fit": kernel("fit", spec.input.width * spec.input.height, THREADS),
-            "network": partial(self._network.enqueue, batch, workspace.addresses, stream.number),
-            "decode": kernel("collect", spec.box_count, THREADS),
-            "NMS": kernel("select_best", 1, SELECT_THREADS),
+            "settings": kernel("fetch", (job_blocks, 1), THREADS, slot.host_jobs.address),
+            "fit": kernel("fit", (-(-spec.input.width * spec.input.height // THREADS), batch), THREADS),
+            "network": partial(self._network.enqueue, batch, workspace.addresses, slot.stream.number),
+            "decode": kernel("collect", (-(-spec.box_count // WARP), batch), COLLECT_THREADS),
+            "NMS": kernel("select_best", (1, batch), SELECT_THREADS),
         }
 
-    def _prepare(self, batch: int) -> Launch:
-        launch = partial(_run_all, list(self._steps(batch).values()))
+    def _prepare(self, index: int, batch: int) -> Launch:
+        slot = self._slots[index]
+        launch = partial(_run_all, list(self._steps(slot, batch).values()))
         if self._network.capturable:
             launch()  # A network sets itself up on its first run, in ways that cannot be captured.
-            self._stream.wait()
-        self._launchers[batch] = self._as_graph(launch)
-        return self._launchers[batch]
+            slot.stream.wait()
+        self._launchers[index, batch] = self._as_graph(slot.stream, launch)
+        return self._launchers[index, batch]
 
-    def _as_graph(self, launch: Launch) -> Launch:
+    def _as_graph(self, stream: Stream, launch: Launch) -> Launch:
         if not self._network.capturable:
             return launch
         try:
-            return partial(self._stream.replay, self._stream.capture(launch))
+            return partial(stream.replay, stream.capture(launch))
         except (FovealError, RuntimeError) as error:
             log.warning("The network cannot run as a CUDA graph, so frames cost more launches: %s", error)
             return launch
 
+    def _settle_all(self) -> None:
+        for ticket in list(self._tickets.values()):
+            ticket.settle()
+
     def close(self) -> None:
+        self._settle_all()
+        self._packer.close()
         with self._device:
             del self._launchers, self._step_launchers
             self._network.close()
-            del self._workspace, self._uploader, self._spare_uploader, self._early, self._module
+            del self._workspace, self._slots, self._module
 
 
 def _run_all(steps: list[Launch]) -> None:

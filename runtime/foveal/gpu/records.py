@@ -10,7 +10,10 @@ from foveal.thresholds import MAX_CANDIDATES
 Address = c_uint64
 
 THREADS = 256
+WARP = 32
+COLLECT_THREADS = 4 * WARP
 SELECT_THREADS = 1024
+BYTES_A_THREAD_COPIES = 16
 CODINGS = ("distances", "grid_offsets", "deltas")
 SIZES = ("exp", "square", "sigmoid_square")
 SCORINGS = ("sigmoid", "softmax", "linear")
@@ -58,11 +61,7 @@ class Model(Structure):
         kept_boxes=Address,
         kept_classes=Address,
         group_counts=Address,
-        found_boxes=Address,
-        found_scores=Address,
-        found_ids=Address,
-        found_totals=Address,
-        source_bytes=c_int32,
+        job_bytes=c_int32,
         width=c_int32,
         height=c_int32,
         half_input=c_int32,
@@ -88,11 +87,9 @@ class Model(Structure):
 
 
 class Settings(Structure):
-    """Starts the control block. A `Source` with its taps follows for each image."""
+    """One image's thresholds."""
 
     _fields_ = _fields(
-        keys=Address,
-        key_capacity=c_uint32,
         rank_floor=c_float,
         iou=c_float,
         objectness=c_float,
@@ -117,11 +114,10 @@ class Tap(Structure):
 
 
 class Source(Structure):
-    """One frame. `width` column taps follow it, then `height` row taps."""
+    """One frame, and where it lies in the network's input."""
 
     _fields_ = _fields(
         components=Component * 3,
-        candidates=c_uint32,
         is_yuv=c_int32,
         yuv_to_bgr=c_float * 12,
         frame_width=c_int32,
@@ -131,6 +127,25 @@ class Source(Structure):
         width=c_int32,
         height=c_int32,
         to_frame_scale=c_float * 2,
+    )
+
+
+class Job(Structure):
+    """What varies from one image to the next. `source.width` column taps follow it, then the row taps.
+
+    `keys` holds the candidates. `found_totals` receives the number of detections, then of candidates.
+    """
+
+    _fields_ = _fields(
+        keys=Address,
+        found_boxes=Address,
+        found_scores=Address,
+        found_ids=Address,
+        found_totals=Address,
+        key_capacity=c_uint32,
+        candidates=c_uint32,
+        settings=Settings,
+        source=Source,
     )
 
 
@@ -146,11 +161,18 @@ _C_NAMES: dict[type, str] = {
 
 def declarations() -> str:
     """The C++ that comes before the kernels."""
-    constants = {"THREADS": THREADS, "SELECT_THREADS": SELECT_THREADS, "MAX_CANDIDATES": MAX_CANDIDATES}
+    constants = {
+        "THREADS": THREADS,
+        "WARP": WARP,
+        "COLLECT_THREADS": COLLECT_THREADS,
+        "SELECT_THREADS": SELECT_THREADS,
+        "BYTES_A_THREAD_COPIES": BYTES_A_THREAD_COPIES,
+        "MAX_CANDIDATES": MAX_CANDIDATES,
+    }
     lines = [f"constexpr int {name} = {value};" for name, value in constants.items()]
     for prefix, names in {"CODING": CODINGS, "SIZE": SIZES, "SCORING": SCORINGS, "GROUP": GROUPINGS}.items():
         lines.append(f"enum {{ {', '.join(f'{prefix}_{name.upper()}' for name in names)} }};")
-    for record in (View, Level, Model, Settings, Component, Tap, Source):
+    for record in (View, Level, Model, Settings, Component, Tap, Source, Job):
         members = " ".join(_member(field[0], field[1]) for field in record._fields_)
         lines.append(f"struct {record.__name__} {{ {members} }};")
         lines.append(f'static_assert(sizeof({record.__name__}) == {ctypes.sizeof(record)}, "layout");')

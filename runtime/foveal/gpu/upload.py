@@ -9,7 +9,8 @@ from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.frames import Frame, PixelFormat
 from foveal.gpu.driver import Device, DeviceMemory, PinnedMemory, Stream, pinned_address
-from foveal.gpu.sampling import Bands, Sampling, sampling
+from foveal.gpu.packing import Packer, Rows
+from foveal.gpu.sampling import Bands, sampling
 from foveal.planes import DevicePlane, Plane
 from foveal.spec import Input
 
@@ -22,74 +23,79 @@ _CHANNELS: dict[PixelFormat, tuple[int, int, int]] = {"bgr": (0, 1, 2), "bgrx": 
 
 
 class Staged(NamedTuple):
-    sampling: Sampling
+    """`record` is the frame's `Sampling.record`."""
+
+    record: bytes
     components: tuple[Component, ...]
 
 
 class Uploader:
     """Owns the buffers of one batch; they are in use until the kernels have read it."""
 
-    def __init__(self, device: Device, target: Input) -> None:
+    def __init__(self, device: Device, target: Input, packer: Packer, stream: Stream) -> None:
         self._device = device
         self._target = target
+        self._packer = packer
+        self._stream = stream
         self._pinned: dict[_Key, PinnedMemory] = {}
         self._on_gpu: dict[_Key, DeviceMemory] = {}
 
-    def stage(self, frames: Sequence[Frame], stream: Stream) -> list[Staged]:
-        return [self._stage(frame, slot, stream) for slot, frame in enumerate(frames)]
+    def stage(self, frames: Sequence[Frame]) -> list[Staged]:
+        to_pack: list[Rows] = []
+        producers: set[int] = set()
+        staged = [self._stage(frame, image, to_pack, producers) for image, frame in enumerate(frames)]
+        for producer in producers:
+            self._stream.follow(producer)
+        if to_pack:
+            self._packer.pack(to_pack, self._stream)
+        return staged
 
-    def _stage(self, frame: Frame, slot: int, stream: Stream) -> Staged:
+    def _stage(self, frame: Frame, image: int, to_pack: list[Rows], producers: set[int]) -> Staged:
         mapped = [] if frame.on_device else [_mapped_address(plane) for plane in frame.planes]
         packed = not all(mapped)
         how = sampling(
             self._target, frame.width, frame.height, frame.format, frame.matrix, frame.full_range, packed
         )
-        planes = []
+        planes: list[_Location] = []
         for index, plane in enumerate(frame.planes):
             if isinstance(plane, DevicePlane):
-                planes.append(self._await(plane, stream))
+                self._require_own(plane)
+                producers.add(plane.stream)
+                planes.append((plane.address, plane.shape, plane.strides))
             elif packed:
-                planes.append(self._pack(plane, how.rows[index], (slot, index), stream))
+                planes.append(self._plan_packing(plane, how.rows[index], (image, index), to_pack))
             elif self._device.shares_host_memory:
                 planes.append((mapped[index], plane.shape, plane.strides))
             else:
-                planes.append(self._send(plane, how.bands[index], (slot, index), stream))
-        return Staged(how, _components(frame.format, planes))
+                planes.append(self._send(plane, how.bands[index], (image, index)))
+        return Staged(how.record, _components(frame.format, planes))
 
-    def _await(self, plane: DevicePlane, stream: Stream) -> _Location:
+    def _require_own(self, plane: DevicePlane) -> None:
         if not self._device.owns(plane.address):  # Another context's streams cannot be waited for.
             raise FovealError(
                 f"The frame is not in the memory of GPU {self._device.index}'s primary context. Move it "
                 "there; with PyCUDA, import pycuda.autoprimaryctx instead of pycuda.autoinit."
             )
-        stream.follow(plane.stream)
-        return plane.address, plane.shape, plane.strides
 
-    def _pack(self, plane: Array, rows: Array, key: _Key, stream: Stream) -> _Location:
+    def _plan_packing(self, plane: Array, rows: Array, key: _Key, to_pack: list[Rows]) -> _Location:
         """From ordinary memory, which the GPU cannot reach: through a pinned copy of the rows."""
-        size = len(rows) * plane[0].size
+        size = plane.size // len(plane) * len(rows)
         pinned = self._reserve(self._pinned, PinnedMemory, key, size)
-        packed = pinned.array[:size].reshape(len(rows), *plane.shape[1:])
-        if len(rows) == len(plane):
-            packed[:] = plane
-        elif plane.flags.c_contiguous:
-            np.take(plane, rows, axis=0, out=packed, mode="clip")  # The default mode copies twice.
-        else:
-            packed[:] = plane[rows]  # `take` would first copy every row.
-        if self._device.shares_host_memory:
-            return pinned.address, packed.shape, packed.strides
-        address = self._reserve(self._on_gpu, DeviceMemory, key, size).address
-        stream.upload(address, pinned.handle, size)
-        return address, packed.shape, packed.strides
+        packed = np.ndarray((len(rows), *plane.shape[1:]), np.uint8, pinned.array)
+        on_gpu = None
+        if not self._device.shares_host_memory:
+            on_gpu = self._reserve(self._on_gpu, DeviceMemory, key, size).address
+        to_pack.append(Rows(plane, rows, packed, pinned.handle, on_gpu))
+        return on_gpu or pinned.address, packed.shape, packed.strides
 
-    def _send(self, plane: Array, bands: Bands, key: _Key, stream: Stream) -> _Location:
+    def _send(self, plane: Array, bands: Bands, key: _Key) -> _Location:
         """From pinned memory, with no work for the CPU. Each row keeps its place."""
         address = self._reserve(self._on_gpu, DeviceMemory, key, plane.nbytes).address
         top, size, step = (rows * plane[0].size for rows in bands[:3])
         if bands.runs == 1:
-            stream.upload(address + top, plane.ctypes.data + top, size)
+            self._stream.upload(address + top, plane.ctypes.data + top, size)
         else:
-            stream.upload_bands(address + top, plane.ctypes.data + top, size, step, bands.runs)
+            self._stream.upload_bands(address + top, plane.ctypes.data + top, size, step, bands.runs)
         return address, plane.shape, plane.strides
 
     def _reserve(self, buffers: dict[_Key, _Memory], kind: type[_Memory], key: _Key, size: int) -> _Memory:
@@ -109,7 +115,7 @@ def _mapped_address(plane: Plane) -> int:
 def _components(format: PixelFormat, planes: list[_Location]) -> tuple[Component, ...]:
     address, _, (row, column, *channel) = planes[0]
     if format in _CHANNELS:
-        return tuple((address + index * channel[0], row, column) for index in _CHANNELS[format])
+        return tuple([(address + index * channel[0], row, column) for index in _CHANNELS[format]])
     luma = (address, row, column)
     if format == "grey":
         return luma, luma, luma

@@ -21,8 +21,8 @@ class HostNetwork(ABC):
     def __call__(self, images: Floats) -> Mapping[str, Array]:
         """N x 3 x H x W in; each output by name, batch first."""
 
-    def halved(self) -> "HostNetwork | None":
-        """If it has one, a twin that uses half of the cores, and that two threads may call at once."""
+    def with_threads(self, count: int) -> "HostNetwork | None":
+        """Return a copy that runs on `count` threads and may be called twice at once, if there can be one."""
         return None
 
 

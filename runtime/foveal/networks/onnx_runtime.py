@@ -98,9 +98,7 @@ class OnnxCpuNetwork(HostNetwork):
         feed = {self._input_name: images.astype(self._input_dtype, copy=False)}
         return dict(zip(self._output_names, self._session.run(self._output_names, feed), strict=True))
 
-    def halved(self) -> HostNetwork | None:
-        if not (threads := (os.cpu_count() or 0) // 2):
-            return None
-        twin = copy.copy(self)
-        twin._session = open_session(self._content, threads=threads)
-        return twin
+    def with_threads(self, count: int) -> HostNetwork:
+        network = copy.copy(self)
+        network._session = open_session(self._content, threads=count)
+        return network

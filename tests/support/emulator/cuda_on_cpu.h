@@ -49,3 +49,5 @@ inline T atomicAdd(T* address, T amount) {
     *address += amount;
     return before;
 }
+
+inline void atomicOr(unsigned* address, unsigned bits) { *address |= bits; }

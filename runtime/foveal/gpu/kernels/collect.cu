@@ -1,9 +1,15 @@
-// Raw head outputs to candidates. One thread for each anchor; only those that pass the threshold decode a box.
+// Raw head outputs to candidates. Only the anchors that pass the threshold decode a box.
+//
+// A block takes 32 anchors, one for each lane. Each of its four warps reads a quarter of their classes and
+// decodes one edge of their boxes, because one thread alone would spend its time waiting for memory.
+
+constexpr int QUARTERS = COLLECT_THREADS / WARP, LOADS_AT_ONCE = 8;
+static_assert(QUARTERS == 4, "one warp for each edge");
 
 template <typename T>
 struct Values {
     const T* first;
-    long long step;
+    int step;
 
     __device__ Values(const View& view, int image, int anchor, int cell)
         : first(share_of<const T>(view.address, image, view.image_step) + anchor * view.anchor_step +
@@ -12,11 +18,13 @@ struct Values {
 
     __device__ float operator[](int index) const { return widen(first[index * step]); }
 
-    // Ignores NaN. Nothing in the loop waits for a load, so many are in flight at once.
-    __device__ float largest(int start, int count) const {
+    // Ignores NaN.
+    __device__ float largest(int start, int end) const {
         float best = __uint_as_float(0xff800000u);
-#pragma unroll 16
-        for (int i = 0; i < count; ++i) best = fmaxf(best, (*this)[start + i]);
+#pragma unroll 1
+        for (; start < end; start += LOADS_AT_ONCE)
+#pragma unroll
+            for (int i = 0; i < LOADS_AT_ONCE; ++i) best = fmaxf(best, (*this)[min(start + i, end - 1)]);
         return best;
     }
 };
@@ -24,9 +32,9 @@ struct Values {
 template <typename T>
 __device__ inline float distance(const Values<T>& values, int side, int bins) {
     if (bins == 1) return values[side];
-    const float peak = values.largest(side * bins, bins);
+    const float peak = values.largest(side * bins, (side + 1) * bins);
     float total = 0.f, weighted = 0.f;
-#pragma unroll 16
+#pragma unroll 4
     for (int bin = 0; bin < bins; ++bin) {
         const float weight = expf(values[side * bins + bin] - peak);
         total += weight;
@@ -35,16 +43,13 @@ __device__ inline float distance(const Values<T>& values, int side, int bins) {
     return weighted / total;
 }
 
-struct Span {
-    float low, high;
-};
-
+// The left, top, right or bottom edge of a box, in the input's pixels.
 template <typename T>
-__device__ inline Span decode_axis(const Level& level, const Values<T>& values, int anchor, int axis, float cell) {
-    const float stride = level.stride[axis];
-    if (level.coding == CODING_DISTANCES)
-        return {(cell + .5f - distance(values, axis, level.bins)) * stride,
-                (cell + .5f + distance(values, 2 + axis, level.bins)) * stride};
+__device__ inline float decode_edge(const Level& level, const Values<T>& values, int anchor, int place, int side) {
+    const int axis = side % 2;
+    const float cell = axis ? place / level.columns : place % level.columns;
+    const float stride = level.stride[axis], outwards = side < 2 ? -1.f : 1.f;
+    if (level.coding == CODING_DISTANCES) return (cell + .5f + outwards * distance(values, side, level.bins)) * stride;
     const float anchor_size = level.anchors[2 * anchor + axis];
     const float offset = values[axis], size = values[2 + axis];
     float centre, growth;
@@ -57,74 +62,95 @@ __device__ inline Span decode_axis(const Level& level, const Values<T>& values, 
         const float root = level.size == SIZE_SIGMOID_SQUARE ? 2.f * sigmoid(size) : size;
         growth = level.size == SIZE_EXP ? expf(size) : root * root;
     }
-    const float half = anchor_size * growth * .5f;
-    return {centre - half, centre + half};
+    return centre + outwards * (anchor_size * growth * .5f);
 }
 
 __device__ inline bool is_finite(float value) { return value * 0.f == 0.f; }
-__device__ inline bool is_finite(Span span) { return is_finite(span.low) && is_finite(span.high); }
 
 template <typename T>
-__device__ inline void collect_anchor(const Model& model, Settings* control, int image, int box) {
-    const Settings settings = *control;
+__device__ inline void collect_anchors(const Model& model, Job& job, int image) {
+    __shared__ float peaks[QUARTERS][WARP], totals[QUARTERS][WARP], bests[QUARTERS][WARP], edges[QUARTERS][WARP];
+    const int lane = threadIdx.x % WARP, quarter = threadIdx.x / WARP;
+    bool live = blockIdx.x * WARP + lane < unsigned(model.box_count);
+    const int box = live ? blockIdx.x * WARP + lane : 0;
+    const Settings settings = job.settings;
     const Level& level = model.levels[level_of(model, box)];
     const int anchor = (box - level.first_box) / level.cells, cell = (box - level.first_box) % level.cells;
     const int classes = model.classes, scoring = model.scoring;
+    const int first = classes * quarter / QUARTERS, end = classes * (quarter + 1) / QUARTERS;
     const bool by_logit = model.ranks_by_logit;
 
     float objectness = 1.f;
     if (model.has_objectness) {
         objectness = Values<T>(level.objectness, image, anchor, cell)[0];
         if (scoring != SCORING_LINEAR) objectness = sigmoid(objectness);
-        if (!(objectness > settings.objectness)) return;
-        if (scoring != SCORING_LINEAR && objectness <= settings.rank_floor) return;
+        live &= objectness > settings.objectness && (scoring == SCORING_LINEAR || objectness > settings.rank_floor);
     }
 
     const Values<T> scores(level.scores, image, anchor, cell);
-    const float peak = scores.largest(0, classes);
+    peaks[quarter][lane] = scores.largest(first, live ? end : first);
+    __syncthreads();
+    const float peak = fmaxf(fmaxf(peaks[0][lane], peaks[1][lane]), fmaxf(peaks[2][lane], peaks[3][lane]));
     float total = 0.f;
-    if (scoring == SCORING_SOFTMAX)
-        for (int c = 0; c < classes; ++c) total += expf(scores[c] - peak);
+    if (scoring == SCORING_SOFTMAX) {
+        for (int c = first; live && c < end; ++c) total += expf(scores[c] - peak);
+        totals[quarter][lane] = total;
+        __syncthreads();
+        total = totals[0][lane] + totals[1][lane] + totals[2][lane] + totals[3][lane];
+    }
     const auto rank = [=](float value) {
         if (by_logit) return value;
         if (scoring == SCORING_SOFTMAX) return expf(value - peak) / total * objectness;
         return (scoring == SCORING_SIGMOID ? sigmoid(value) : value) * objectness;
     };
-    if (!(rank(peak) > settings.rank_floor)) return;
+    live &= rank(peak) > settings.rank_floor;
+    if (!__ballot_sync(ALL_LANES, live)) return;  // The four warps hold the same anchors, so all leave.
 
     const int* class_ids = reinterpret_cast<const int*>(model.class_ids);
     float best = settings.rank_floor;
-    int best_class = -1;
-#pragma unroll 8
-    for (int c = 0; c < classes; ++c) {
-        const float candidate = rank(scores[c]);
-        if ((class_ids[c] >= 0) & (candidate > best)) best = candidate, best_class = c;
-    }
-    if (best_class < 0 || !(by_logit || is_finite(best))) return;
+    int best_class = 0, passing = 0;
+    if (live) edges[quarter][lane] = decode_edge(level, Values<T>(level.boxes, image, anchor, cell), anchor, cell, quarter);
+    if (live && rank(peaks[quarter][lane]) > settings.rank_floor)
+#pragma unroll 4
+        for (int c = first; c < end; ++c) {
+            const float candidate = rank(scores[c]);
+            const bool reported = class_ids[c] >= 0;
+            passing += reported & (candidate > settings.rank_floor);
+            if (reported & (candidate > best)) best = candidate, best_class = c;
+        }
+    bests[quarter][lane] = best;
+    __syncthreads();
+    if (!passing) return;
 
-    const Values<T> values(level.boxes, image, anchor, cell);
-    const Span x = decode_axis(level, values, anchor, 0, float(cell % level.columns));
-    const Span y = decode_axis(level, values, anchor, 1, float(cell / level.columns));
-    if (!is_finite(x) || !is_finite(y)) return;
-    share_of<Box>(model.boxes, image, model.box_count)[box] = {x.low, y.low, x.high, y.high};
+    int winner = 0;
+    for (int other = 0; other < QUARTERS; ++other) {
+        if (!is_finite(edges[other][lane])) return;
+        if (bests[other][lane] > bests[winner][lane]) winner = other;
+    }
+    if (!(by_logit || is_finite(bests[winner][lane]))) return;
+    if (quarter == winner)
+        share_of<Box>(model.boxes, image, model.box_count)[box] = {edges[0][lane], edges[1][lane], edges[2][lane], edges[3][lane]};
+    else if (!settings.multi_label)
+        return;
 
     // The count runs past a full buffer, which tells the host how large to make it.
-    unsigned* count = &source_of(model, control, image).candidates;
-    Key* keys = share_of<Key>(settings.keys, image, settings.key_capacity);
-    const int first = settings.multi_label ? 0 : best_class, last = settings.multi_label ? classes - 1 : best_class;
-    for (int c = first; c <= last; ++c) {
-        const float candidate = rank(scores[c]);
-        if (class_ids[c] < 0 || !(candidate > settings.rank_floor)) continue;
-        const unsigned slot = atomicAdd(count, 1u);
-        if (slot < settings.key_capacity) keys[slot] = make_key(candidate, unsigned(box) * classes + c);
-    }
+    const unsigned count = settings.multi_label ? passing : 1, slot = atomicAdd(&job.candidates, count);
+    if (slot + count > job.key_capacity) return;
+    Key* keys = reinterpret_cast<Key*>(job.keys) + slot;
+    if (count == 1)
+        *keys = make_key(best, unsigned(box) * classes + best_class);
+    else
+#pragma unroll 1
+        for (int c = first; c < end; ++c) {
+            const float candidate = rank(scores[c]);
+            if (class_ids[c] >= 0 && candidate > settings.rank_floor) *keys++ = make_key(candidate, unsigned(box) * classes + c);
+        }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) collect(const Model* __restrict__ model, Settings* control) {
-    const unsigned box = blockIdx.x * THREADS + threadIdx.x;
-    if (box >= unsigned(model->box_count)) return;
+extern "C" __global__ void __launch_bounds__(COLLECT_THREADS) collect(const Model* __restrict__ model, char* jobs) {
+    Job& job = job_of(*model, jobs, blockIdx.y);
     if (model->half_outputs)
-        collect_anchor<Half>(*model, control, blockIdx.y, box);
+        collect_anchors<Half>(*model, job, blockIdx.y);
     else
-        collect_anchor<float>(*model, control, blockIdx.y, box);
+        collect_anchors<float>(*model, job, blockIdx.y);
 }

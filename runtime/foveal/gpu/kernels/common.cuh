@@ -2,6 +2,8 @@
 
 typedef unsigned long long Key;
 
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
 struct alignas(16) Box {
     float left, top, right, bottom;
 };
@@ -35,8 +37,8 @@ __device__ inline T* share_of(unsigned long long address, int image, long long c
     return reinterpret_cast<T*>(address) + image * count;
 }
 
-__device__ inline Source& source_of(const Model& model, Settings* control, int image) {
-    return *reinterpret_cast<Source*>(reinterpret_cast<char*>(control + 1) + image * model.source_bytes);
+__device__ inline Job& job_of(const Model& model, char* jobs, int image) {
+    return *reinterpret_cast<Job*>(jobs + image * model.job_bytes);
 }
 
 __device__ inline int level_of(const Model& model, int box) {

@@ -36,12 +36,12 @@ __device__ inline float blend(int a, int b, int c, int d, float across, float do
     return (a * (1.f - across) + b * across) * (1.f - down) + (c * (1.f - across) + d * across) * down;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) fit(const Model* __restrict__ constants, Settings* control) {
+extern "C" __global__ void __launch_bounds__(THREADS) fit(const Model* __restrict__ constants, char* jobs) {
     const Model& model = *constants;
     const int pixels = model.width * model.height;
     const int pixel = blockIdx.x * THREADS + threadIdx.x;
     if (pixel >= pixels) return;
-    const Source& source = source_of(model, control, blockIdx.y);
+    const Source& source = job_of(model, jobs, blockIdx.y).source;
     const int x = pixel % model.width - source.left, y = pixel / model.width - source.top;
     const bool inside = x >= 0 && x < source.width && y >= 0 && y < source.height;
 
@@ -49,13 +49,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) fit(const Model* __restric
     if (inside) {
         const Tap* taps = reinterpret_cast<const Tap*>(&source + 1);
         const Tap column = taps[x], row = taps[source.width + y];
-        const Pixel a = read_pixel(source, row, 0, column, 0), b = read_pixel(source, row, 0, column, 1);
-        const Pixel c = read_pixel(source, row, 1, column, 0), d = read_pixel(source, row, 1, column, 1);
+        const Pixel a = read_pixel(source, row, 0, column, 0);
+        if (column.fraction == 0.f && row.fraction == 0.f) {  // As for every pixel from 1080 rows to 360.
 #pragma unroll
-        for (int i = 0; i < 3; ++i)
-            bgr[i] = model.float_resize
-                         ? blend(a.bgr[i], b.bgr[i], c.bgr[i], d.bgr[i], column.fraction, row.fraction)
-                         : blend_as_opencv(a.bgr[i], b.bgr[i], c.bgr[i], d.bgr[i], column.fraction, row.fraction);
+            for (int i = 0; i < 3; ++i) bgr[i] = a.bgr[i];
+        } else {
+            const Pixel b = read_pixel(source, row, 0, column, 1);
+            const Pixel c = read_pixel(source, row, 1, column, 0), d = read_pixel(source, row, 1, column, 1);
+#pragma unroll
+            for (int i = 0; i < 3; ++i)
+                bgr[i] = model.float_resize
+                             ? blend(a.bgr[i], b.bgr[i], c.bgr[i], d.bgr[i], column.fraction, row.fraction)
+                             : blend_as_opencv(a.bgr[i], b.bgr[i], c.bgr[i], d.bgr[i], column.fraction, row.fraction);
+        }
     }
 #pragma unroll
     for (int channel = 0; channel < 3; ++channel) {

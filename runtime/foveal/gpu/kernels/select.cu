@@ -3,8 +3,7 @@
 // Candidates are taken a chunk at a time, best first, one for each thread. The work stops at the detection
 // limit, so most of a crowded image's candidates are never sorted.
 
-constexpr int CHUNK = SELECT_THREADS, CHUNK_BITS = 10, WARP = 32, WARPS = CHUNK / WARP;
-constexpr unsigned ALL_LANES = 0xffffffffu;
+constexpr int CHUNK = SELECT_THREADS, CHUNK_BITS = 10, WARPS = CHUNK / WARP;
 static_assert(CHUNK == 1 << CHUNK_BITS, "one histogram bin for each thread");
 
 // A key such that from half a chunk to a whole one lie between it and `ceiling`, found by narrowing a
@@ -70,7 +69,8 @@ __device__ inline bool within_top_k(int* counts, int group, bool live, int top_k
     int place = live ? counts[group] : top_k;
     __syncthreads();
     if (live) atomicAdd(&counts[group], 1);
-    if (place < top_k && place + thread >= top_k)
+    __syncthreads();
+    if (place < top_k && place + thread >= top_k && counts[group] > top_k)
         for (int earlier = 0; earlier < thread; ++earlier) place += groups[earlier] == group;
     return place < top_k;
 }
@@ -83,37 +83,51 @@ __device__ inline bool overlaps(const Box& a, const Box& b, float iou) {
     return width * height / (areas - width * height) > iou;
 }
 
-// Greedy NMS within a chunk. Each warp in turn settles its own 32 candidates by votes, and the later warps
-// test theirs against its survivors. Returns this candidate's place among the detections, or -1.
+// Greedy NMS within a chunk, 32 candidates a turn. The warps share the overlap tests: each tests all 32
+// against some of the survivors so far, and against one of the 32. Then the warp that holds them settles them
+// by votes. Returns this thread's candidate's place among the detections, or -1.
 __device__ inline int suppress_chunk(const Box& box, int rival_class, bool live, int count, float iou, int limit,
                                      int& kept) {
+    static_assert(WARPS == WARP, "one warp for each candidate of a turn");
     __shared__ Box boxes[CHUNK];
     __shared__ int classes[CHUNK];
-    __shared__ unsigned survivors[WARPS];
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    __shared__ short survivors[CHUNK];
+    __shared__ unsigned entrants[WARPS], fallen[WARPS], earlier_rivals[WARP], winners;
+    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, kept_before = kept;
+    const unsigned earlier_lanes = (1u << lane) - 1, live_lanes = __ballot_sync(ALL_LANES, live);
     boxes[threadIdx.x] = box;
     classes[threadIdx.x] = rival_class;
+    if (lane == 0) entrants[warp] = live_lanes, fallen[warp] = 0;
     __syncthreads();
-    const auto falls_to = [&](int other) {
-        return iou < 1.f && classes[other] == rival_class && overlaps(boxes[other], box, iou);
-    };
     int place = -1;
     for (int turn = 0; turn * WARP < count && kept < limit; ++turn) {
+        if (!entrants[turn]) continue;
+        const Box entrant = boxes[turn * WARP + lane];
+        const int entrant_class = classes[turn * WARP + lane];
+        const auto clashes = [&](int other) {
+            return iou < 1.f && classes[other] == entrant_class && overlaps(boxes[other], entrant, iou);
+        };
+        bool falls = false;
+        for (int i = warp; i < kept - kept_before; i += WARPS) falls |= clashes(survivors[i]);
+        const unsigned beaten = __ballot_sync(ALL_LANES, falls);
+        const unsigned rivals = __ballot_sync(ALL_LANES, lane < warp && clashes(turn * WARP + warp));
+        if (lane == 0) earlier_rivals[warp] = rivals;
+        if (lane == 0 && beaten) atomicOr(&fallen[turn], beaten);
+        __syncthreads();
         if (warp == turn) {
-            unsigned alive = __ballot_sync(ALL_LANES, live);
-            for (unsigned waiting = alive; waiting; waiting &= (waiting - 1) & alive) {
-                const int leader = __ffs(waiting) - 1;
-                if (live && lane > leader && falls_to(turn * WARP + leader)) live = false;
-                alive = __ballot_sync(ALL_LANES, live);
+            // A lane depends only on earlier ones, so the votes settle on the greedy result.
+            const unsigned standing = live_lanes & ~fallen[turn], own_rivals = earlier_rivals[lane];
+            unsigned alive = standing;
+            for (unsigned before = 0; alive != before;)
+                before = alive, alive = standing & __ballot_sync(ALL_LANES, !(own_rivals & before));
+            if (alive >> lane & 1) {
+                place = kept + __popc(alive & earlier_lanes);
+                survivors[place - kept_before] = threadIdx.x;
             }
-            if (live) place = kept + __popc(alive & ((1u << lane) - 1));
-            if (lane == 0) survivors[turn] = alive;
+            if (lane == 0) winners = alive;
         }
         __syncthreads();
-        if (warp > turn)
-            for (unsigned rest = survivors[turn]; rest && live; rest &= rest - 1)
-                live = !falls_to(turn * WARP + __ffs(rest) - 1);
-        kept += __popc(survivors[turn]);
+        kept += __popc(winners);
     }
     return place < limit ? place : -1;
 }
@@ -132,19 +146,20 @@ __device__ inline Box to_frame(const Box& box, const Source& source) {
     return {x(inner.left), y(inner.top), x(inner.right), y(inner.bottom)};
 }
 
-extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __restrict__ constants, Settings* control) {
+extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __restrict__ constants, char* jobs) {
     __shared__ Key chunk[CHUNK];
     const Model& model = *constants;
-    const Settings settings = *control;
     const int image = blockIdx.y, thread = threadIdx.x, limit = model.max_detections;
-    const Source& source = source_of(model, control, image);
-    const Key* keys = share_of<const Key>(settings.keys, image, settings.key_capacity);
+    const Job& job = job_of(model, jobs, image);
+    const Settings settings = job.settings;
+    const Source& source = job.source;
+    const Key* keys = reinterpret_cast<const Key*>(job.keys);
     Box* kept_boxes = share_of<Box>(model.kept_boxes, image, limit);
     int* kept_classes = share_of<int>(model.kept_classes, image, limit);
     int* group_counts = share_of<int>(model.group_counts, image, model.groups);
 
     // When keys were lost to a full buffer, the host runs the batch again with a larger one.
-    const unsigned total = source.candidates <= settings.key_capacity ? source.candidates : 0;
+    const unsigned total = job.candidates <= job.key_capacity ? job.candidates : 0;
     const int considered = min(total, unsigned(MAX_CANDIDATES));
     const bool grouped = model.grouping != GROUP_NONE && considered > model.top_k;
     if (grouped)
@@ -175,19 +190,17 @@ extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __r
         if (place >= 0) {
             kept_boxes[place] = box;
             kept_classes[place] = rival_class;
-            share_of<Box>(model.found_boxes, image, limit)[place] = to_frame(box, source);
-            share_of<float>(model.found_scores, image, limit)[place] =
-                model.ranks_by_logit ? sigmoid(rank_of(key)) : rank_of(key);
-            share_of<int>(model.found_ids, image, limit)[place] =
-                reinterpret_cast<const int*>(model.class_ids)[class_index];
+            reinterpret_cast<Box*>(job.found_boxes)[place] = to_frame(box, source);
+            reinterpret_cast<float*>(job.found_scores)[place] = model.ranks_by_logit ? sigmoid(rank_of(key)) : rank_of(key);
+            reinterpret_cast<int*>(job.found_ids)[place] = reinterpret_cast<const int*>(model.class_ids)[class_index];
         }
         __syncthreads();
         taken += count;
         ceiling = floor;
     }
     if (thread == 0) {
-        unsigned* totals = share_of<unsigned>(model.found_totals, image, 2);
+        unsigned* totals = reinterpret_cast<unsigned*>(job.found_totals);
         totals[0] = min(kept, limit);
-        totals[1] = source.candidates;
+        totals[1] = job.candidates;
     }
 }

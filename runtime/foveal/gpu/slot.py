@@ -1,0 +1,95 @@
+"""What one batch has to itself while it is on the GPU: a stream, its frames, its jobs and its results."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from foveal.arrays import Array
+from foveal.detections import Detections
+from foveal.frames import Frame
+from foveal.gpu import records
+from foveal.gpu.driver import Device, DeviceMemory, PinnedMemory, Stream
+from foveal.gpu.packing import Packer
+from foveal.gpu.upload import Uploader
+from foveal.gpu.workspace import Workspace
+from foveal.thresholds import MAX_CANDIDATES, Thresholds
+
+_FIRST_KEY_CAPACITY = 1 << 16
+_KEY_BYTES = 8
+
+
+class Slot:
+    def __init__(self, device: Device, workspace: Workspace, packer: Packer) -> None:
+        self._device = device
+        self._spec = spec = workspace.spec
+        self._names = spec.names
+        self.stream = Stream(device)
+        self._uploader = Uploader(device, spec.input, packer, self.stream)
+        self.host_jobs = PinnedMemory(device, workspace.jobs.size)
+        self.host_jobs.array[:] = 0  # Fetching a job then zeroes its count of candidates.
+        starts = range(
+            self.host_jobs.handle, self.host_jobs.handle + self.host_jobs.size, workspace.job_bytes
+        )
+        self._jobs = [records.Job.from_address(start) for start in starts]
+        self._sources = [job.source for job in self._jobs]
+        self._described: list[tuple[bytes, Thresholds] | None] = [None] * len(self._jobs)
+        self._reserve_keys(_FIRST_KEY_CAPACITY)
+
+        self._pinned: list[PinnedMemory] = []
+        self._boxes = self._result("found_boxes", (workspace.max_detections, 4), np.float32)
+        self._scores = self._result("found_scores", (workspace.max_detections,), np.float32)
+        self._ids = self._result("found_ids", (workspace.max_detections,), np.int32)
+        self._totals = self._result("found_totals", (2,), np.int32)
+
+    def _result(self, field: str, shape: tuple[int, ...], dtype: type) -> list[Array]:
+        # The kernel writes the few results straight to host memory, which saves a copy's latency.
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = PinnedMemory(self._device, len(self._jobs) * size)
+        self._pinned.append(memory)
+        for image, job in enumerate(self._jobs):
+            setattr(job, field, memory.address + image * size)
+        return list(memory.array.view(dtype).reshape(-1, *shape))
+
+    def _reserve_keys(self, count: int) -> None:
+        count = min(count, self._spec.box_count * len(self._spec.labels))
+        self._keys = DeviceMemory(self._device, len(self._jobs) * count * _KEY_BYTES)
+        self._key_capacity = count
+        for image, job in enumerate(self._jobs):
+            job.keys, job.key_capacity = self._keys.address + image * count * _KEY_BYTES, count
+
+    def load(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> None:
+        """Start the frames' uploads, and write their jobs."""
+        for image, (record, components) in enumerate(self._uploader.stage(frames)):
+            source, chosen = self._sources[image], thresholds[image]
+            if self._described[image] != (record, chosen):  # A camera's frames are all alike.
+                self._described[image] = record, chosen
+                ctypes.memmove(ctypes.addressof(source), record, len(record))
+                self._jobs[image].settings = records.Settings(
+                    chosen.rank_floor(self._spec),
+                    chosen.iou,
+                    chosen.objectness,
+                    bool(chosen.multi_label),
+                    bool(chosen.agnostic),
+                )
+            source.components = components
+
+    def detections(self, batch: int) -> list[Detections] | None:
+        """The finished batch's results. None if its candidates did not fit: they will on a second run."""
+        found = []
+        for image in range(batch):
+            count, candidates = self._totals[image].tolist()
+            if candidates > self._key_capacity:
+                self._reserve_keys(2 * max(int(totals[1]) for totals in self._totals[:batch]))
+                return None
+            found.append(
+                Detections(
+                    self._boxes[image][:count].copy(),
+                    self._scores[image][:count].copy(),
+                    self._ids[image][:count].copy(),
+                    self._names,
+                    candidates > MAX_CANDIDATES,
+                )
+            )
+        return found
