@@ -15,6 +15,7 @@ from foveal.gpu.presence import has_gpu
 
 DATA = Path(os.environ.get("FOVEAL_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 WEIGHTS = DATA / "models" / "yolov8n.pt"
+CALIBRATION = DATA / "coco" / "calibration"
 INPUT = (640, 384)
 FRAME_SIZES = {"720p": (1280, 720), "1080p": (1920, 1080), "4K": (3840, 2160)}
 
@@ -26,7 +27,8 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The peers' libraries would report their use. NNCF_CI silences NNCF, and CI the others.
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1", "CI": "true"}
 os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
 
 
@@ -54,13 +56,30 @@ def foveal_onnx(folder, **options):
     return folder / "foveal.onnx"
 
 
+def foveal_int8(folder):
+    from foveal_calibration import calibrate
+
+    if not (path := folder / "foveal.int8.onnx").exists():
+        calibrate(foveal_onnx(folder), CALIBRATION, path)
+    return path
+
+
 def ultralytics_export(folder, format, **options):
     from ultralytics import YOLO
 
     with contextlib.redirect_stdout(sys.stderr):
-        return YOLO(shutil.copyfile(WEIGHTS, folder / "peer.pt")).export(
-            format=format, simplify=False, **options
-        )
+        options = options if format == "openvino" else options | {"simplify": False}
+        return YOLO(shutil.copyfile(WEIGHTS, folder / "peer.pt")).export(format=format, **options)
+
+
+def ultralytics_int8(folder, format, size):
+    """Its own INT8 export, calibrated on the images that Foveal's is."""
+    # A copy, because Ultralytics writes a cache beside its data.
+    (folder / "images").mkdir(exist_ok=True)
+    for path in CALIBRATION.iterdir():
+        shutil.copyfile(path, folder / "images" / path.name)
+    (folder / "data.yaml").write_text("train: images\nval: images\nnc: 80\n")
+    return Path(ultralytics_export(folder, format, imgsz=size, quantize=8, data=str(folder / "data.yaml")))
 
 
 def cost_of(command):

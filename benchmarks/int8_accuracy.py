@@ -1,29 +1,31 @@
 """AP lost to INT8 by Foveal, Ultralytics' export and ONNX Runtime's default quantiser, on the same images.
 
-All three are simulated on the CPU. Models that are already in --folder are used again.
+All three are simulated on the CPU, and Foveal's file also runs on real integers, in OpenVINO. Set
+ONEDNN_MAX_CPU_ISA=AVX2 for a processor without VNNI. Models that are already in --folder are used again.
 """
 
 import argparse
 import logging
-import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
-from common import DATA, print_table, ultralytics_export
+from common import CALIBRATION, DATA, print_table, ultralytics_int8
 from msgspec.structs import replace
 from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
+from foveal import Detector
 from foveal.cpu.preprocess import fit
 from foveal.networks import HostNetwork
+from foveal.networks.backends import open_network
 from foveal.networks.onnx_runtime import open_session
 from foveal.onnx_files import load_model
 from foveal.sources import open_source
 from foveal.spec import Distances, View
+from foveal.timing import sample_frames, throughput
 from foveal_calibration import calibrate, evaluate
 from foveal_export import export
 
-CALIBRATION = DATA / "coco" / "calibration"
 MODELS = {
     "yolov8n": ("yolov8n.pt", 640),
     "retinanet": ("retinanet_r18.pth", 512),
@@ -32,6 +34,7 @@ MODELS = {
     "yolox-nano": ("yolox_nano.onnx", 416),
     "yolo-fastest": ("yolo-fastest-1.1.cfg", 320),
 }
+TIMING_SECONDS = 4
 NAMES = {"retinanet": "background,person,car,chair"}
 
 
@@ -68,18 +71,6 @@ class UltralyticsNetwork(HostNetwork):
         return {"boxes": np.hstack([half - offset, half + offset]), "scores": found[:, 4:]}
 
 
-def ultralytics_int8(folder, size, names):
-    path = folder / "yolov8n.ultralytics.onnx"
-    if not path.exists():
-        # A copy, because Ultralytics writes a cache beside its data.
-        shutil.copytree(CALIBRATION, folder / "images", dirs_exist_ok=True)
-        (folder / "data.yaml").write_text(f"train: images\nval: images\nnames: {names}\n")
-        Path(
-            ultralytics_export(folder, "onnx", imgsz=size, quantize=8, data=str(folder / "data.yaml"))
-        ).replace(path)
-    return path
-
-
 def quantised_models(name, folder, peers):
     checkpoint, size = MODELS[name]
     fp32, ours, default = (folder / f"{name}{kind}.onnx" for kind in ("", ".int8", ".onnxruntime"))
@@ -88,12 +79,15 @@ def quantised_models(name, folder, peers):
     if not ours.exists():
         calibrate(fp32, CALIBRATION, ours)
     models, spec = {"FP32": fp32, "Foveal": ours}, load_model(fp32)[1]
+    models["Foveal, in OpenVINO"] = open_network(ours, "openvino", 0)
     if peers:
         if not default.exists():
             quantize_static(onnx.load(fp32), default, Images(spec))
         models["ONNX Runtime"] = default
     if peers and name == "yolov8n":
-        models["Ultralytics"] = UltralyticsNetwork(ultralytics_int8(folder, size, spec.names), spec)
+        if not (theirs := folder / "yolov8n.ultralytics.onnx").exists():
+            ultralytics_int8(folder, "onnx", size).replace(theirs)
+        models["Ultralytics"] = UltralyticsNetwork(theirs, spec)
     return models
 
 
@@ -135,6 +129,12 @@ def main():
             "Estimated loss",
         ]
         print_table(header, map(row, models, found.models))
+        frames = sample_frames(images)
+        fp32, int8 = (
+            throughput(Detector(models[tool], backend=backend), frames, 1, TIMING_SECONDS)
+            for tool, backend in (("FP32", "cpu"), ("Foveal", "openvino"))
+        )
+        print(f"Frames a second: FP32 {fp32:.1f}, INT8 in OpenVINO {int8:.1f}, {int8 / fp32:.1f} times.\n")
 
 
 if __name__ == "__main__":

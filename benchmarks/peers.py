@@ -1,13 +1,13 @@
 """Opens Foveal and its peers on the best network library that both sides have here.
 
-That is TensorRT in FP16; on a GPU without it, PyTorch in FP16, replayed as a CUDA graph; or ONNX Runtime on
-the CPU in FP32.
+That is TensorRT in FP16; on a GPU without it, PyTorch in FP16, replayed as a CUDA graph; or on the CPU,
+OpenVINO in INT8.
 """
 
 from importlib.util import find_spec
 
 import torch
-from common import DATA, INPUT, WEIGHTS, ultralytics_export
+from common import DATA, INPUT, WEIGHTS, foveal_int8, ultralytics_export, ultralytics_int8
 
 from foveal import Detector
 from foveal.build.installed import installed_module
@@ -30,6 +30,10 @@ def foveal(folder, weights=WEIGHTS, **options):
     return Detector(folder / "foveal.onnx")
 
 
+def foveal_alike(folder, batch):
+    return foveal(folder, batch=batch) if has_gpu() else Detector(foveal_int8(folder), backend="openvino")
+
+
 def ultralytics_alike(folder, batch):
     """A function from a list of frames to results, at Foveal's input size and precision."""
     from ultralytics import YOLO
@@ -41,9 +45,10 @@ def ultralytics_alike(folder, batch):
         model, options = YOLO(WEIGHTS), options | {"channels_last": True}
         model.predict(torch.zeros(batch, 3, *INPUT[::-1]), **options)
         model.predictor.inference = _as_graph(model.predictor.model, batch)
+    elif HAS_TENSORRT:
+        model = YOLO(ultralytics_export(folder, "engine", batch=batch, **size, **precision), task="detect")
     else:
-        kind = "engine" if HAS_TENSORRT else "onnx"
-        model = YOLO(ultralytics_export(folder, kind, batch=batch, **size, **precision), task="detect")
+        model = YOLO(ultralytics_int8(folder, "openvino", INPUT[::-1]), task="detect")
     return lambda frames: model.predict(frames, **options)
 
 

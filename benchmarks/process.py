@@ -1,4 +1,7 @@
-"""Whole processes on the CPU path, beside Ultralytics on ONNX Runtime: start-up, memory and a 1080p video."""
+"""Whole processes on the CPU, beside Ultralytics on its own OpenVINO INT8 export: sources in, JSON lines out.
+
+The tools take turns. The live cameras need what the tests need, and the peer's export needs NNCF.
+"""
 
 import argparse
 import compileall
@@ -6,74 +9,140 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from statistics import median
+from time import perf_counter
+from typing import NamedTuple
 
-import cv2
-from common import DATA, FRAME_SIZES, INPUT, cost_of, foveal_onnx, print_table, scene, ultralytics_export
+import numpy as np
+from common import DATA, FRAME_SIZES, INPUT, foveal_int8, print_table, ultralytics_int8
 
 import foveal
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.servers import Publisher, RtspServer
+
+CAMERAS, CAMERA_FPS = 4, 40
 PEER = """
 import json, sys
 from ultralytics import YOLO
-with open(sys.argv[3], "w") as lines:
-    model = YOLO(sys.argv[1], task="detect")
-    for result in model.predict(sys.argv[2], stream=True, device="cpu", verbose=False):
-        print(json.dumps(result.summary()), file=lines)
+model, source, *folder = sys.argv[1:]
+saving = {"save": True, "project": folder[0]} if folder else {}
+for result in YOLO(model, task="detect").predict(source, stream=True, device="cpu", verbose=False, **saving):
+    print(json.dumps({"detections": result.summary()}), flush=True)
 """
 
 
-def compare(ours, theirs, source, rounds):
-    commands = (
-        [
-            sys.executable,
-            "-m",
-            "foveal",
-            "run",
-            ours,
-            "--backend",
-            "cpu",
-            "--source",
-            source,
-            "--json",
-            os.devnull,
-        ],
-        [sys.executable, "-c", PEER, theirs, source, os.devnull],
-    )
-    runs = [[cost_of(command) for command in commands] for _ in range(rounds)]
-    return [[median(run[tool][measure] for run in runs) for tool in (0, 1)] for measure in (0, 1)]
+class Run(NamedTuple):
+    frames_a_second: float
+    seconds_to_first: float
+    peak_mib: float
+
+
+def measure(*command, settling=0):
+    """The rate is from the first result, or from `settling` results later, to the last."""
+    start, times, peak = perf_counter(), [], 0
+    with subprocess.Popen(
+        [sys.executable, *command], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as tool:
+        for line in tool.stdout:
+            if line.startswith(b"{"):
+                times.append(perf_counter())
+                peak = max(peak, peak_mib(tool.pid)) if len(times) % 20 == 0 else peak
+    assert tool.returncode == 0, command
+    return Run((len(times) - settling - 1) / (times[-1] - times[settling]), times[0] - start, peak)
+
+
+def peak_mib(process):
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{process}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return 0
+
+
+def foveal_run(model, sources, *options, settling=0):
+    sources = [word for source in sources for word in ("--source", source)]
+    return measure("-m", "foveal", "run", model, *sources, "--json", "-", *options, settling=settling)
+
+
+def video(folder, size, frames):
+    path = folder / f"{size}-{frames}.mp4"
+    if not path.exists():
+        scale = "scale={}:{},setpts=N/{fps}/TB".format(*FRAME_SIZES[size], fps=CAMERA_FPS)
+        encode = ["-vf", scale, "-r", str(CAMERA_FPS), "-frames:v", str(frames), "-preset", "veryfast", "-an"]
+        source = DATA / "video" / "one-by-one-person-detection.mp4"
+        subprocess.run(["ffmpeg", "-v", "error", "-i", source, *encode, path], check=True)
+    return path
+
+
+def peer_model(folder, size):
+    if not (path := folder / "{}x{}_openvino_model".format(*size)).exists():
+        ultralytics_int8(folder, "openvino", size[::-1]).replace(path)
+    return path
+
+
+def medians(rounds, *runs):
+    return [Run(*row) for row in np.median([[run() for run in runs] for _ in range(rounds)], axis=0)]
+
+
+def file_rows(folder, model, frames, rounds):
+    square, alike = peer_model(folder, (640, 640)), peer_model(folder, INPUT)
+    full_hd = video(folder, "1080p", frames)
+    cases = {
+        "1080p, the peer at its default 640x640": (square, full_hd, False),
+        "1080p": (alike, full_hd, False),
+        "720p": (alike, video(folder, "720p", frames), False),
+        "4K": (alike, video(folder, "4K", frames // 3), False),
+        "Photographs": (alike, DATA / "coco" / "val", False),
+        "1080p, also saving a video": (alike, video(folder, "1080p", frames // 2), True),
+    }
+    for name, (peer, source, saves) in cases.items():
+        saving = ["--save", folder / "saved.mp4"] * saves
+        ours, theirs = medians(
+            rounds,
+            lambda: foveal_run(model, [source], *saving),  # noqa: B023
+            lambda: measure("-c", PEER, peer, source, *[folder] * saves),  # noqa: B023
+        )
+        digits = (1, 2, 0)
+        yield (
+            name,
+            *(f"{a:.{n}f} / {b:.{n}f} = {a / b:.2f}" for a, b, n in zip(ours, theirs, digits, strict=True)),
+        )
+
+
+def live_row(folder, model, frames, rounds):
+    """The cameras send more frames than the detector can take, and their server shares its cores."""
+    clip = video(folder, "1080p", frames)
+
+    def live():
+        with ExitStack() as stack:
+            server = stack.enter_context(RtspServer())
+            urls = [server.url(number) for number in range(CAMERAS)]
+            for url in urls:
+                stack.enter_context(Publisher(clip, url))
+            return foveal_run(model, urls, "--max-frames", str(3 * frames), settling=2 * frames)
+
+    cameras, file = (run.frames_a_second for run in medians(rounds, live, lambda: foveal_run(model, [clip])))
+    return f"{cameras:.1f}", f"{file:.1f}", f"{cameras / file:.0%}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=int, default=900)
-    frames = parser.parse_args().frames
+    parser.add_argument("--frames", type=int, default=600)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--folder", type=Path, help="keep the models and videos here, and use them again")
+    arguments = parser.parse_args()
     # pip does this for an ordinary install, as it has for the peer.
     compileall.compile_dir(Path(foveal.__file__).parent, quiet=1)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        photograph, video = folder / "photograph.jpg", folder / "video.mp4"
-        cv2.imwrite(str(photograph), scene("single", FRAME_SIZES["1080p"], 1)[0])
-        source = DATA / "video" / "one-by-one-person-detection.mp4"
-        encode = ["-vf", "scale=1920:1080", "-frames:v", str(frames), "-preset", "veryfast", "-an"]
-        subprocess.run(["ffmpeg", "-v", "error", "-i", source, *encode, video], check=True)
-        ours = foveal_onnx(folder)
-        start, memory = compare(
-            ours, ultralytics_export(folder, "onnx", imgsz=INPUT[::-1]), photograph, rounds=5
-        )
-        whole, video_memory = compare(ours, ultralytics_export(folder, "onnx"), video, rounds=1)
-    figures = {
-        "One 1080p photograph, whole process, s": start,
-        "Its peak memory, MiB": memory,
-        f"{frames} frames of 1080p to JSON lines, each at its defaults, s": whole,
-        "Their peak memory, MiB": video_memory,
-    }
-    rows = [
-        (name, f"{mine:.3g}", f"{other:.4g}", f"{mine / other:.2f}")
-        for name, (mine, other) in figures.items()
-    ]
-    print_table(["Measure", "Foveal", "Ultralytics", "Ratio"], rows)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.folder or Path(scratch)).resolve()
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        model = foveal_int8(folder)
+        foveal.Detector(model).close()  # This fills the cache.
+        job = (folder, model, arguments.frames, arguments.rounds)
+        header = ["Foveal / Ultralytics", "Frames a second", "Seconds to the first result", "Peak MiB"]
+        print_table(header, file_rows(*job))
+        print_table([f"{CAMERAS} cameras, frames a second", "One file", "Share"], [live_row(*job)])
 
 
 if __name__ == "__main__":

@@ -74,12 +74,12 @@ def default_rows(folder, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100 if has_gpu() else 24)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8] if has_gpu() else [1])
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 8], help="on a GPU; the CPU runs 1")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for batch in arguments.batches:
-            detector, predict = peers.foveal(folder, batch=batch), peers.ultralytics_alike(folder, batch)
+        for batch in arguments.batches if has_gpu() else [1]:
+            detector, predict = peers.foveal_alike(folder, batch), peers.ultralytics_alike(folder, batch)
             graph = ", as a CUDA graph on both sides" if peers.USES_TORCH else ""
             print(f"{detector.description}{graph}, batch {batch}. Median ms a frame, Foveal / Ultralytics.\n")
             stages = ["Frame", "Before", "Network", "After", "Overhead", "End to end"]

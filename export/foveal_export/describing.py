@@ -9,7 +9,7 @@ import onnx
 from foveal.build.half import is_half, is_quantised
 from foveal.build.plans import describe_engine
 from foveal.errors import FovealError
-from foveal.networks.choice import is_engine
+from foveal.networks.backends import is_engine
 from foveal.onnx_files import is_exported, load_model, spec_of
 from foveal.spec import ModelSpec
 from foveal_export.graph.cost import multiply_adds

@@ -13,7 +13,7 @@ from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.frames import as_frame
 from foveal.networks import DeviceNetwork, HostNetwork
-from foveal.networks.choice import Backend, open_network
+from foveal.networks.backends import AUTO, open_network
 from foveal.thresholds import MAX_CANDIDATES, Thresholds
 from foveal.tickets import Pipeline, Ticket
 
@@ -46,7 +46,7 @@ class Detector:
         agnostic: bool = False,
         objectness: float = 0.0,
         max_detections: int | None = None,
-        backend: Backend = "auto",
+        backend: str = AUTO,
         gpu: int = 0,
     ) -> None:
         # Refuse bad settings before loading, which may build an engine for minutes.
@@ -95,7 +95,8 @@ class Detector:
         should give an empty batch, which releases the results before it.
         """
         found: list[Detections] = []
-        for ticket, ends_batch in _one_ahead(self._submit_each(batches, overrides)):
+        tickets = self._submit_each(batches, overrides)
+        for ticket, ends_batch in _one_ahead(tickets) if self._open_pipeline().overlaps else tickets:
             if ticket:
                 with self._lock:
                     self._open_pipeline()

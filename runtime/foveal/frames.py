@@ -1,11 +1,12 @@
 """A picture and what its bytes mean."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from foveal.arrays import Floats
+from foveal.arrays import Array, Floats
 from foveal.errors import FovealError
 from foveal.planes import DevicePlane, Plane, as_plane
 
@@ -64,6 +65,29 @@ class Frame:
     @property
     def on_device(self) -> bool:
         return isinstance(self.planes[0], DevicePlane)
+
+
+class DecodedFrame(Frame):
+    """A BGR frame that still has its video's Y, U and V planes. `convert` runs when the BGR is first read."""
+
+    def __init__(
+        self, yuv: list[Array], convert: Callable[[], Array], matrix: Matrix, full_range: bool
+    ) -> None:
+        self.format, self.matrix, self.full_range = "bgr", matrix, full_range
+        self.height, self.width = yuv[0].shape[:2]
+        self.yuv = yuv
+        self._convert = convert
+
+    @cached_property
+    def planes(self) -> tuple[Plane, ...]:  # type: ignore[override]
+        return (self._convert(),)
+
+    @property
+    def on_device(self) -> bool:
+        return False
+
+    def __reduce__(self) -> tuple[type[Frame], tuple[Plane, ...]]:
+        return Frame, self.planes
 
 
 def as_frame(picture: Any) -> Frame:

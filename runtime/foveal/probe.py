@@ -11,10 +11,9 @@ import msgspec
 import numpy as np
 
 from foveal.arrays import Array, Floats
-from foveal.build.targets import Precision
 from foveal.cpu.decode import corners, level_ranks, view_values
-from foveal.cpu.preprocess import fit
-from foveal.errors import FovealError
+from foveal.cpu.preprocess import blank_inputs, fit_into
+from foveal.errors import BackendError, FovealError
 from foveal.frames import Frame
 from foveal.networks import HostNetwork
 from foveal.spec import Level, ModelSpec
@@ -37,9 +36,10 @@ class Disagreement(NamedTuple):
 
 # One flipped INT8 rounding flips others downstream, so two right INT8 runs differ nearly as much as INT8
 # does from FP32.
-TOLERANCES: dict[Precision, Disagreement] = {
+TOLERANCES: dict[str, Disagreement] = {
     "fp32": Disagreement(0.002, 0.02, 0.02),
     "fp16": Disagreement(0.02, 0.2, 0.1),
+    "bf16": Disagreement(0.05, 0.5, 0.25),
     "int8": Disagreement(0.1, 1.0, 0.45),
 }
 
@@ -78,8 +78,8 @@ def probe_picture(width: int, height: int) -> Array:
 def _run(network: HostNetwork, batch: int) -> dict[str, Array]:
     """The outputs for the last image of a batch whose other images are blank."""
     target = network.spec.input
-    images = np.zeros((batch, 3, target.height, target.width), np.float32)
-    images[-1] = fit(Frame(probe_picture(target.width, target.height)), target)[0]
+    images = blank_inputs(batch, target, as_pixels=network.takes_pixels)
+    fit_into(images[-1], Frame(probe_picture(target.width, target.height)), target)
     return {name: tensor[-1] for name, tensor in network(images).items()}
 
 
@@ -137,20 +137,17 @@ def _level_errors(
     return Disagreement(np.mean(abs(boxes - expected) / sizes), np.mean(abs(moves)), np.mean(moves))
 
 
-def check_probe(network: HostNetwork, metadata: Mapping[str, str], precision: Precision) -> None:
+def check_probe(network: HostNetwork, metadata: Mapping[str, str], precision: str, remedy: str) -> None:
     """Refuse a network that disagrees with the probe, at its smallest or its largest batch."""
     if PROBE_KEY not in metadata:
-        raise FovealError("The model carries no probe to check the engine by. Export it again.")
+        raise FovealError("The model carries no probe to check a back end by. Export it again.")
     allowed = TOLERANCES[precision]
     for batch in sorted({1, network.max_batch}):
         found = measure(network, metadata[PROBE_KEY], batch)
         if not all(error <= limit for error, limit in zip(found, allowed, strict=True)):
-            remedy = "" if precision == "fp32" else "`foveal build --precision fp32`, or "
-            raise FovealError(
-                f"The engine disagrees with its ONNX file, so it was not written. Boxes are off by "
-                f"{found.boxes:.1%} of their size; in log-odds, scores are off by {found.scores:.2f} and "
-                f"drift by {found.drift:.2f}. {precision.upper()} allows {allowed.boxes:.1%}, "
-                f"{allowed.scores} and {allowed.drift}. Try {remedy}another TensorRT version. "
-                "An engine from the trtexec line of `foveal build --onnx-only` skips this check; "
-                "judge it with `foveal eval`."
+            raise BackendError(
+                f"{network.description} disagrees with the ONNX file. Boxes are off by {found.boxes:.1%} of "
+                f"their size; in log-odds, scores are off by {found.scores:.2f} and drift by "
+                f"{found.drift:.2f}. {precision.upper()} allows {allowed.boxes:.1%}, {allowed.scores} and "
+                f"{allowed.drift}. {remedy}"
             )

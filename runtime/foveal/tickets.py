@@ -33,7 +33,12 @@ class Ticket:
 
 
 class Pipeline(Protocol):
-    """Frames to detections, with two batches in progress at once. Use it from one thread at a time."""
+    """Frames to detections, with two batches in progress at once. Use it from one thread at a time.
+
+    `overlaps` says whether anything is gained by submitting a batch before the last one is collected.
+    """
+
+    overlaps: bool
 
     def submit(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> Ticket:
         """Accept one batch, with thresholds for each frame. Its pixels are in use until it is settled."""

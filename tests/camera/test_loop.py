@@ -82,6 +82,17 @@ def test_a_frame_that_comes_during_an_inference_is_the_next_one(blob_model, rig)
         assert [result.capture.index for result in loop] == [0, 3, 6, 9]
 
 
+def test_two_live_cameras_run_at_once_on_their_newest_frames(blob_model, rig, monkeypatch):
+    monkeypatch.setattr("foveal.cpu.pipeline.usable_cores", lambda: 2)
+    both = threading.Barrier(2, timeout=20)
+    network = HookedNetwork(blob_model, lambda _: both.wait(), thread_safe=True)
+    network.max_batch = 1
+    with CameraLoop(Detector(network), cameras("a", "b"), opener=rig, max_frames=2) as loop:
+        for name, column in (("a", 0), ("b", 1), ("a", 2), ("b", 3)):
+            rig.connection(name).send(blob_frame({(column, 0): "red"}))
+        assert [result.detections.boxes[0, 0] for result in loop] == [32, 48]
+
+
 def test_cameras_share_batches_and_take_turns(blob_model, rig):
     names, batches = "abcdef", []
 

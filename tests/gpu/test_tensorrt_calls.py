@@ -187,5 +187,16 @@ def test_miscompiled_engine_is_not_written(tensorrt, blob_model, engine, capsys,
     engine.write_bytes(b"the engine in use")
     tensorrt.spoil = spoil
     assert build(blob_model, engine) == 1
-    assert "disagrees with its ONNX file" in capsys.readouterr().err
+    assert "disagrees with the ONNX file" in capsys.readouterr().err
     assert engine.read_bytes() == b"the engine in use"
+
+
+def test_auto_leaves_a_miscompiled_engine_for_the_next_back_end(
+    tensorrt, blob_model, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("foveal.build.engines.cache_folder", lambda _: tmp_path)
+    tensorrt.spoil = lambda outputs: outputs | {"box": outputs["box"] + 0.1}
+    with pytest.raises(FovealError, match="disagrees with the ONNX file"):
+        Detector(blob_model, backend="tensorrt")
+    assert Detector(blob_model).description == "ONNX Runtime on the CPU"
+    assert "The tensorrt back end failed" in caplog.text

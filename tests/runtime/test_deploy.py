@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -17,7 +18,7 @@ from foveal_calibration.cli.deploy import recommend
     ],
 )
 def test_recommendation(int8_rate, sound, kind, reason):
-    chosen, why = recommend({"float": 100, "int8": int8_rate}, sound)
+    chosen, why = recommend({"float": 100, "int8": int8_rate}, sound, on_gpu=True)
     assert chosen == kind
     assert reason in why
 
@@ -37,5 +38,7 @@ def test_deploy_without_a_gpu(shared, tmp_path, monkeypatch, capsys, images, mod
     assert [model["name"] for model in report["models"]] == ["yolov8n.pt", *models]
     assert report["models"][1]["failures"] == []
     assert ("No INT8 model was made" in said) == (len(models) == 1)
-    assert "frames a second" in said
+    assert said.count("frames a second") == len(models)
+    assert ("OpenVINO INT8 on the CPU" in said) == (len(models) == 2)
+    assert re.search(r"^Use deployed/model(\.int8)?\.onnx: ", said, re.MULTILINE)
     assert "No engine was built" in said

@@ -14,7 +14,7 @@ from foveal import Detector, FovealError, Frame
 from foveal.build import installed
 from foveal.cli import main
 from foveal.files import check_output, replacing
-from foveal.networks import choice
+from foveal.networks import backends
 from support.blobs import blob_frame
 from support.cameras import HookedNetwork
 
@@ -98,7 +98,7 @@ def test_wrong_files(blob_model, tmp_path):
 
 
 def test_a_gpu_is_never_passed_over_in_silence(blob_model, monkeypatch, caplog):
-    monkeypatch.setattr(choice, "has_gpu", lambda: True)
+    monkeypatch.setattr(backends, "has_gpu", lambda: True)
     monkeypatch.setattr(installed, "installed_module", lambda: None)
     monkeypatch.setattr("onnxruntime.get_available_providers", lambda: ["CPUExecutionProvider"])
     assert not Detector(blob_model).on_gpu
@@ -109,7 +109,7 @@ def test_the_cpu_path_loads_no_heavy_library(blob_model):
     script = f"import foveal, sys; foveal.Detector({str(blob_model)!r}, backend='cpu'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "onnxruntime" in modules
-    assert not {"torch", "onnx", "cuda.bindings", "tensorrt_rtx"} & set(modules)
+    assert not {"torch", "onnx", "cuda.bindings", "tensorrt_rtx", "openvino"} & set(modules)
 
 
 def test_missing_extra_is_named(monkeypatch, capsys, blob_model):
@@ -153,10 +153,10 @@ def test_a_stream_gives_every_batch_before_a_bad_one(detect):
 
 
 def test_a_stream_runs_two_batches_at_once_and_keeps_their_order(blob_model, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("foveal.cpu.pipeline.usable_cores", lambda: 2)
     both = Barrier(2, timeout=20)
     frames = [blob_frame({(column, 1): "red"}) for column in range(6)]
-    with Detector(HookedNetwork(blob_model, lambda _: both.wait())) as detect:
+    with Detector(HookedNetwork(blob_model, lambda _: both.wait(), thread_safe=True)) as detect:
         found = [each.boxes[0, 0] for (each,) in detect.stream([frame] for frame in frames)]
     assert found == [16 * column for column in range(6)]
 

@@ -5,11 +5,14 @@ import math
 import os
 
 import cv2
+import numpy as np
 import pytest
 
 from foveal.build.plans import origin
 from foveal.gpu.presence import has_gpu
-from foveal.onnx_files import load_model
+from foveal.networks.onnx_runtime import OnnxCpuNetwork
+from foveal.onnx_files import load_model, metadata_of
+from foveal.probe import PROBE_KEY, measure
 from foveal_calibration import CalibrationOptions, calibrate
 from support.emulator import passes
 from support.families import FAMILIES, NEED_SHARED, busy_frame
@@ -52,7 +55,7 @@ def test_kernels_equal_the_cpu_path_on_trained_weights(request, exported, shared
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_int8_builds(family_model, pictures, tmp_path, monkeypatch, name):
+def test_int8_builds_and_runs_on_integers(family_model, pictures, tmp_path, monkeypatch, name):
     monkeypatch.setattr("foveal_calibration.int8.samples.FEWEST_IMAGES", 2)  # Only the graph matters here.
     path = tmp_path / "int8.onnx"
     record = calibrate(
@@ -61,3 +64,11 @@ def test_int8_builds(family_model, pictures, tmp_path, monkeypatch, name):
     assert record.int8_share > 0
     assert {node.op_type for node in load_model(path)[0].graph.node} <= TENSORRT_OPERATORS
     assert origin(build_with_rtx(path))[0] == "int8"
+
+    # Seeded weights magnify rounding too much for the probe's limits, so FP32 judges both INT8 runs.
+    from foveal.networks.openvino.compiling import OpenVinoNetwork, compile_model
+
+    probe = metadata_of(load_model(family_model(name))[0])[PROBE_KEY]
+    networks = OpenVinoNetwork(compile_model(*load_model(path)), 1), OnnxCpuNetwork(path)
+    on_integers, simulated = (np.array(measure(network, probe, 1)[:2]) for network in networks)
+    assert (on_integers < 2 * simulated + (0.02, 0.1)).all()

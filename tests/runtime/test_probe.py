@@ -24,27 +24,29 @@ def network(box_change=0.0, score_change=0.0):
     return HostReplay(spec, head_outputs(spec, boxes=boxes, scores=scores))
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8"])
 @pytest.mark.parametrize(
     "fault", [{"score_change": -np.log(2)}, {"box_change": 0.75}, {"score_change": np.nan}]
 )
 def test_every_precision_refuses_a_broken_network(precision, fault):
     metadata = {PROBE_KEY: make_probe(network())}
-    check_probe(network(), metadata, precision)
+    check_probe(network(), metadata, precision, "")
     with pytest.raises(FovealError, match="disagrees"):
-        check_probe(network(**fault), metadata, precision)
+        check_probe(network(**fault), metadata, precision, "")
 
 
 @pytest.mark.parametrize("metadata", [{}, {PROBE_KEY: "[]"}, {PROBE_KEY: "{"}])
 def test_missing_or_damaged_probe(metadata):
     with pytest.raises(FovealError, match="again"):
-        check_probe(network(), metadata, "fp16")
+        check_probe(network(), metadata, "fp16", "")
 
 
 @pytest.mark.parametrize("name", ["yolov8n.pt", "retinanet_r18.pth"])
 def test_trained_model_passes_in_fp16(exported, name):
     model, _ = load_model(exported(name, "--size", "320"))
     half = OnnxCpuNetwork(to_half(model).SerializeToString())
-    check_probe(half, metadata_of(model), "fp16")
+    check_probe(half, metadata_of(model), "fp16", "")
     with pytest.raises(FovealError, match="disagrees"):
-        check_probe(half, {PROBE_KEY: metadata_of(model)[PROBE_KEY].replace('odds":[-', 'odds":[')}, "fp32")
+        check_probe(
+            half, {PROBE_KEY: metadata_of(model)[PROBE_KEY].replace('odds":[-', 'odds":[')}, "fp32", ""
+        )

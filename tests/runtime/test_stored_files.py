@@ -19,6 +19,6 @@ def test_a_stored_model_keeps_its_digest_its_probe_and_its_boxes(name):
     model, spec = load_model(STORED / name)
     assert ModelSpec.from_json((STORED / f"{name}.spec.json").read_bytes()) == spec
     assert model.graph.input[0].name == spec.input_name
-    check_probe(OnnxCpuNetwork(STORED / name), metadata_of(model), "fp32")
+    check_probe(OnnxCpuNetwork(STORED / name), metadata_of(model), "fp32", "")
     found = Detector(STORED / name, backend="cpu")(blob_frame({(2, 1): "green"}))
     assert (found.labels, found.boxes.tolist()) == (["green"], [[32, 16, 48, 32]])

@@ -67,9 +67,9 @@ def live_pipeline(colour="red", fps=10):
 class HookedNetwork(OnnxCpuNetwork):
     """Calls `hook(batch size)` inside each inference."""
 
-    def __init__(self, model, hook):
+    def __init__(self, model, hook, thread_safe=False):
         super().__init__(model)
-        self._hook = hook
+        self._hook, self.thread_safe = hook, thread_safe
 
     def __call__(self, images):
         self._hook(len(images))

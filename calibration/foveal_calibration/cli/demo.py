@@ -13,6 +13,7 @@ from foveal.cli.options import positive_integer
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.gpu.presence import has_gpu
+from foveal.networks.backends import BACKENDS
 from foveal.sources import open_source
 from foveal.sources.address import redact
 from foveal_calibration.demo_clip import SIZE, photographs, write_clip
@@ -47,15 +48,18 @@ def run(arguments: argparse.Namespace) -> int:
     _command("export", "built-in", "--frame", "{}x{}".format(*SIZE), "-o", fp32)
     _command("calibrate", fp32, "--images", calibration, "-o", int8)
     engine = _engine(int8)
-    on_cpu = ["--backend", "cpu"]
-    _command("eval", fp32, engine or int8, "--images", validation, "--html", report, "--no-limits", *on_cpu)
+    has_integers = not BACKENDS["openvino"].obstacle()
+    on_cpu = ["--backend", "openvino" if has_integers else "cpu"]
+    # By default the FP32 model is exact on the CPU. Beside a GPU, it has to be kept there.
+    comparison: list[StrPath] = ["--images", validation, "--html", report, "--no-limits"]
+    _command("eval", fp32, engine or int8, *comparison, *["--backend", "cpu"] * has_gpu())
     if arguments.source:  # What a camera saw cannot be made again, so each run keeps its own.
         video = folder / time.strftime("annotated-%Y%m%d-%H%M%S.mp4")
     else:
         write_clip(clip, pictures, shots=_SHOTS, length=_SHOT_LENGTH, seed=1)
     source = ["--source", arguments.source or clip, "--max-frames", str(arguments.max_frames)]
-    # With no engine to run, INT8 is only simulated, which is slower than FP32.
-    model: list[StrPath] = [engine] if engine else [fp32, *on_cpu]
+    # Simulated INT8 would be slower than FP32.
+    model: list[StrPath] = [engine] if engine else [int8 if has_integers else fp32, *on_cpu]
     status = _command("run", *model, *source, "--save", video, *["--show"] * arguments.show)
     if not status:
         print(f"\nThe annotated video: {video}\nThe accuracy report: {report}")

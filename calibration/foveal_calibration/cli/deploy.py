@@ -14,6 +14,7 @@ from foveal.errors import FovealError
 from foveal.files import check_output
 from foveal.frames import Frame
 from foveal.gpu.presence import has_gpu
+from foveal.networks.backends import BACKENDS
 from foveal.timing import sample_frames, throughput
 from foveal_calibration.cli import calibrate, evaluate
 from foveal_calibration.options import CalibrationOptions
@@ -72,28 +73,33 @@ def run(arguments: argparse.Namespace) -> None:
     sound = [kind for kind, result in zip(models, evaluation.models[1:], strict=True) if not result.failures]
     for failure in evaluation.failures:
         print(f"Past a limit: {failure}")
-    timed = models if has_engines else {"float": models["float"]}  # Simulated INT8 has no speed to speak of.
+    # Simulated INT8 has no speed to speak of.
+    runs_int8 = has_engines or not BACKENDS["openvino"].obstacle()
+    timed = models if runs_int8 else {"float": models["float"]}
     rates = {kind: _frames_per_second(model, frames, gpu) for kind, model in timed.items()}
     if not sound:
         raise FovealError(f"No model keeps to the checkpoint's results. See {folder / 'report.html'}.")
-    if has_engines:
-        kind, reason = recommend(rates, sound)
+    if runs_int8:
+        kind, reason = recommend(rates, sound, on_gpu=has_engines)
         print(f"Use {models[kind]}: {reason}.")
     else:
-        print("No engine was built: that needs a GPU and TensorRT. On the device, compare the ONNX files'")
+        print("INT8 was not timed: on a CPU that needs the openvino extra.")
+    if not has_engines:
+        print("No engine was built: that needs a GPU and TensorRT. On such a device, compare the ONNX files'")
         print("engines with `foveal build` and `foveal bench`.")
 
 
-def recommend(rates: Mapping[str, float], sound: Collection[str]) -> tuple[str, str]:
+def recommend(rates: Mapping[str, float], sound: Collection[str], *, on_gpu: bool) -> tuple[str, str]:
     """Which of `float` and `int8` to use, and why. `sound` are those within the limits; there is one."""
+    floats, machine = ("FP16", "GPU") if on_gpu else ("FP32", "CPU")
     if "int8" not in sound:
         return "float", "INT8 does not keep this model's accuracy"
     if "float" not in sound:
-        return "int8", "FP16 does not keep this model's accuracy"
+        return "int8", f"{floats} does not keep this model's accuracy"
     speed_up = rates["int8"] / rates["float"]
     if speed_up < _WORTHWHILE_SPEED_UP:
-        return "float", f"INT8 is only {speed_up:.2f} times as fast as FP16 on this GPU"
-    return "int8", f"INT8 is {speed_up:.2f} times as fast as FP16 on this GPU"
+        return "float", f"INT8 is only {speed_up:.2f} times as fast as {floats} on this {machine}"
+    return "int8", f"INT8 is {speed_up:.2f} times as fast as {floats} on this {machine}"
 
 
 def _calibrated(model: Path, images: str, options: CalibrationOptions) -> Path | None:

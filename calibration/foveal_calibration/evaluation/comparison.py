@@ -13,7 +13,6 @@ import msgspec
 from foveal.errors import FovealError
 from foveal.files import StrPath, write_whole
 from foveal.networks import DeviceNetwork, HostNetwork
-from foveal.networks.choice import Backend
 from foveal.sources import Capture, open_source
 from foveal.sources.images import ImageSource, is_image
 from foveal_calibration.evaluation.accuracy import Answer, count_hits, measure_accuracy
@@ -42,7 +41,7 @@ def evaluate(
     limits: Limits | None = _DEFAULT_LIMITS,
     json: StrPath | None = None,
     html: StrPath | None = None,
-    backend: Backend = "auto",
+    backend: str = "auto",
     gpu: int = 0,
     source: Mapping[str, Any] | None = None,
 ) -> Evaluation:

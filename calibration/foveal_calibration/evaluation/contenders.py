@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from foveal.arrays import Array, Floats
+from foveal.arrays import Array
 from foveal.detections import Detections
 from foveal.detector import Detector
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.frames import Frame
 from foveal.networks import DeviceNetwork, HostNetwork
-from foveal.networks.choice import Backend, is_engine, open_network
+from foveal.networks.backends import is_engine, open_network
 from foveal.onnx_files import is_exported, load_model
 from foveal.outputs.results import printable
 from foveal_calibration.evaluation.agreement import NEAR_MISS
@@ -68,17 +68,18 @@ class _LastAnswer(HostNetwork):
 
     def __init__(self, network: HostNetwork) -> None:
         self.spec, self.description, self.max_batch = network.spec, network.description, 1
+        self.takes_pixels = network.takes_pixels
         self._network = network
-        self._last: tuple[Floats, Mapping[str, Array]] | None = None
+        self._last: tuple[Array, Mapping[str, Array]] | None = None
 
-    def __call__(self, images: Floats) -> Mapping[str, Array]:
+    def __call__(self, images: Array) -> Mapping[str, Array]:
         if self._last is None or not np.array_equal(images, self._last[0]):
             self._last = images.copy(), self._network(images)
         return self._last[1]
 
 
 def open_contenders(
-    models: Sequence[Model], stack: ExitStack, backend: Backend, gpu: int, source: Mapping[str, Any]
+    models: Sequence[Model], stack: ExitStack, backend: str, gpu: int, source: Mapping[str, Any]
 ) -> list[Contender]:
     """Checkpoints take the input size of the first exported model, unless `source` gives one."""
     opened: dict[int, Contender] = {}

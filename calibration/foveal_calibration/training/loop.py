@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from foveal.cores import usable_cores
 from foveal.errors import FovealError
 from foveal.files import replacing
 from foveal_calibration.progress import progress
@@ -94,7 +94,7 @@ class Trainer:
             batch,
             sampler=range(self.step * batch, end * batch),
             # On a CPU, loaders would only take cores from the training.
-            num_workers=min(_MOST_LOADERS, os.cpu_count() or 0) if self._device.type == "cuda" else 0,
+            num_workers=min(_MOST_LOADERS, usable_cores()) if self._device.type == "cuda" else 0,
             collate_fn=_collate,
             generator=torch.Generator(),  # Or it draws from the global one.
         )

@@ -9,7 +9,7 @@ from foveal.build.installed import Library
 from foveal.build.plans import Origin
 from foveal.build.progress import build_monitor
 from foveal.build.recipe import Recipe
-from foveal.errors import FovealError
+from foveal.errors import BackendError, FovealError
 from foveal.files import write_whole
 
 
@@ -23,7 +23,7 @@ def build_plan(library: Library, recipe: Recipe, gpu_name: str | None, timing_ca
     content = recipe.model.SerializeToString()
     if not parser.parse(content):
         reasons = " ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
-        raise FovealError(f"{recipe.target} cannot read this model: {reasons}")
+        raise BackendError(f"{recipe.target} cannot read this model: {reasons}")
     network.name = Origin(recipe.precision, gpu_name or "any RTX card", recipe.dla).note()
 
     config = _configure(trt, builder, recipe)
@@ -36,7 +36,7 @@ def build_plan(library: Library, recipe: Recipe, gpu_name: str | None, timing_ca
         config.progress_monitor = monitor
         plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise FovealError(f"{recipe.target} could not build this model. It said: {library.take_errors()}")
+        raise BackendError(f"{recipe.target} could not build this model. It said: {library.take_errors()}")
     if timings is not None:
         write_whole(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)

@@ -97,7 +97,12 @@ def _check(plan: bytes, output: Path, recipe: "Recipe", gpu: int) -> None:
     from foveal.probe import check_probe
 
     network = TensorRTNetwork(output, gpu, plan=plan, spec=recipe.spec)
+    in_fp32 = "" if recipe.precision == "fp32" else "`foveal build --precision fp32`, or "
+    remedy = (
+        f"The engine was not written. Try {in_fp32}another TensorRT version. An engine from the trtexec line "
+        "of `foveal build --onnx-only` skips this check; judge it with `foveal eval`."
+    )
     try:
-        check_probe(ThroughHost(network), metadata_of(recipe.model), recipe.precision)
+        check_probe(ThroughHost(network), metadata_of(recipe.model), recipe.precision, remedy)
     finally:
         network.close()

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from foveal.build.targets import Target
-from foveal.errors import FovealError
+from foveal.errors import BackendError, FovealError
 
 log = logging.getLogger("foveal")
 
@@ -38,7 +38,7 @@ class Library(NamedTuple):
         try:
             return kind(self.logger)
         except TypeError as error:  # The bindings' way of saying that the library gave them nothing.
-            raise FovealError(
+            raise BackendError(
                 f"{self.target} does not start. Install the platform extra for the CUDA version that "
                 f"nvidia-smi shows, or a newer driver. It said: {self.take_errors()}"
             ) from error
@@ -56,7 +56,7 @@ def load_library() -> Library:
     try:
         trt = import_module(name)
     except (ImportError, OSError) as error:
-        raise FovealError(f"{name} is installed but does not load: {error}. {INSTALL_HINT}") from error
+        raise BackendError(f"{name} is installed but does not load: {error}. {INSTALL_HINT}") from error
     version = tuple(map(int, re.findall(r"\d+", trt.__version__)[:3]))
     errors: list[str] = []
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveal.build.targets import Target
-from foveal.errors import FovealError
+from foveal.errors import BackendError, FovealError
 from foveal.spec import ModelSpec
 from foveal.spec_files import find_spec
 
@@ -75,7 +75,7 @@ def explain_refusal(path: Path, plan: bytes, here: Target, gpu_name: str, said: 
         cause = f"was built for {built.gpu_name}, and this GPU is {gpu_name}"
     else:
         cause = f"does not load on this GPU, {gpu_name}"
-    return FovealError(f"{path} {cause}. TensorRT said: {said}\n{_rebuild(path)}")
+    return BackendError(f"{path} {cause}. TensorRT said: {said}\n{_rebuild(path)}")
 
 
 def describe_engine(path: Path) -> tuple[ModelSpec, dict[str, str]]:

@@ -11,7 +11,7 @@ from msgspec import Meta
 from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath
-from foveal.networks.choice import Backend
+from foveal.networks.backends import check_backend
 from foveal.sources.address import redact
 from foveal.sources.base import SourceOptions
 
@@ -86,7 +86,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     agnostic: bool | None = None
     objectness: float | None = None
     max_detections: int | None = None
-    backend: Backend | None = None
+    backend: str | None = None
     gpu: int | None = None
     json: str | None = None
     save: str | None = None
@@ -96,6 +96,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     web: str | int | bool = False
     web_token: str | None = None
     max_frames: Annotated[int, Meta(gt=0)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.backend is not None:
+            check_backend(self.backend)
 
 
 def read_config(path: StrPath) -> Config:

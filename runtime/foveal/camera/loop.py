@@ -97,10 +97,7 @@ class CameraLoop:
             kind = LiveFeed if status.live else FileFeed
             feed = kind(camera, status, detector.gpu, opener, self._wake)
             if isinstance(feed, FileFeed):
-                batches_ahead = (
-                    2 if detector.on_gpu else 1
-                )  # A GPU's batches are quicker than a thread's turn.
-                feed.depth = batches_ahead * -(-detector.max_batch // len(chosen))
+                feed.depth = 2 * -(-detector.max_batch // len(chosen))  # Its share of both slots.
             self._feeds.append(feed)
             feed.thread.start()
         self._results = self._detect()
@@ -128,10 +125,7 @@ class CameraLoop:
                 waiting.append(jobs)
                 yield [crop(job.capture.frame, view) for job in jobs for view in job.views]
 
-        # Reading ahead overlaps one batch with the next. On the CPU it would make a live frame much older.
-        detector = self._detector
-        ahead = detector.on_gpu or not any(camera.live for camera in self.state.cameras)
-        for found in detector.stream(batches()) if ahead else map(detector.batch, batches()):
+        for found in self._detector.stream(batches()):
             parts, jobs = iter(found), waiting.popleft()
             yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in jobs]
             jobs.clear()  # Frees these frames before the next are converted.

@@ -9,6 +9,7 @@ from foveal import outputs
 from foveal.camera.config import Config
 from foveal.errors import FovealError
 from foveal.files import StrPath, check_output
+from foveal.networks.backends import may_use_gpu
 from foveal.outputs.base import Output
 from foveal.outputs.results import CameraStatus
 from foveal.sources.address import Address, expand
@@ -88,7 +89,7 @@ def _saved(
             yield outputs.Pictures(path, source, status.name)
         else:
             segment = {"segment_minutes": config.segment} if config.segment else {}
-            yield outputs.Recording(path, status.name, hardware=config.backend != "cpu", **segment)
+            yield outputs.Recording(path, status.name, hardware=may_use_gpu(config.backend), **segment)
 
 
 def _file_stems(config: Config, cameras: Sequence[CameraStatus]) -> list[str]:

@@ -2,9 +2,9 @@
 
 import argparse
 import re
-from typing import Any, get_args
+from typing import Any
 
-from foveal.networks.choice import Backend
+from foveal.networks.backends import BACKEND_CHOICES, BACKENDS
 
 
 def size(text: str) -> tuple[int, int]:
@@ -22,9 +22,9 @@ def positive_integer(text: str) -> int:
 
 
 def add_backend_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--backend", choices=get_args(Backend), help="what runs an ONNX file (default: the fastest installed)"
-    )
+    each = "; ".join(f"{name} is {backend.summary}" for name, backend in BACKENDS.items())
+    meaning = f"what runs an ONNX file (default: the fastest installed). {each}"
+    parser.add_argument("--backend", choices=BACKEND_CHOICES, help=meaning)
     parser.add_argument("--gpu", type=int, metavar="N", help="which GPU (default 0)")
 
 

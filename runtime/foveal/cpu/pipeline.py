@@ -1,6 +1,5 @@
 """Frames to detections on the CPU."""
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,11 +7,10 @@ from functools import cached_property, partial
 from time import perf_counter
 from typing import NamedTuple
 
-import numpy as np
-
-from foveal.arrays import Array, Floats
+from foveal.arrays import Array
+from foveal.cores import usable_cores
 from foveal.cpu.postprocess import Postprocessor
-from foveal.cpu.preprocess import fit_into
+from foveal.cpu.preprocess import blank_inputs, fit_into
 from foveal.detections import Detections
 from foveal.frames import Frame
 from foveal.geometry import Placement
@@ -40,20 +38,21 @@ class CpuPipeline:
     def __init__(self, network: HostNetwork, max_detections: int) -> None:
         self._network = network
         self._postprocess = Postprocessor(network.spec, max_detections)
-        self._free_inputs: list[Floats] = []
+        self._free_inputs: list[Array] = []
         self._workers = ThreadPoolExecutor(2, "foveal-network")
+        self.overlaps = network.thread_safe and usable_cores() > 1
         self._newest: _Batch | None = None
 
     @cached_property
-    def _on_half_the_cores(self) -> HostNetwork | None:
-        threads = (os.cpu_count() or 0) // 2
-        return self._network.with_threads(threads) if threads else None
+    def _on_half_the_cores(self) -> HostNetwork:
+        return self._network.with_threads(usable_cores() // 2)
 
     def submit(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> Ticket:
         earlier, self._newest = self._newest, _Batch(frames)
-        if earlier and (network := self._on_half_the_cores):
+        if earlier and self.overlaps:
+            infer = partial(self._infer, self._on_half_the_cores)
             for batch in (earlier, self._newest):
-                batch.running = batch.running or self._workers.submit(self._infer, network, batch.frames)
+                batch.running = batch.running or self._workers.submit(infer, batch.frames)
         return Ticket(partial(self._collect, self._newest, thresholds))
 
     def _collect(self, batch: _Batch, thresholds: Sequence[Thresholds]) -> list[Detections]:
@@ -73,7 +72,7 @@ class CpuPipeline:
         try:
             inputs = self._free_inputs.pop()
         except IndexError:
-            inputs = np.empty((network.max_batch, 3, target.height, target.width), np.float32)
+            inputs = blank_inputs(network.max_batch, target, as_pixels=network.takes_pixels)
         placements = [fit_into(image, frame, target) for image, frame in zip(inputs, frames, strict=False)]
         fitted = perf_counter()
         outputs = network(inputs[: len(frames)])
@@ -92,5 +91,4 @@ class CpuPipeline:
 
     def close(self) -> None:
         self._workers.shutdown(cancel_futures=True)
-        self._on_half_the_cores = self._newest = None
-        del self._network, self._free_inputs
+        vars(self).clear()  # A ticket may outlive the pipeline, and must not hold its networks.

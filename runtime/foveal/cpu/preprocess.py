@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.arrays import Array, Floats
 from foveal.errors import FovealError
-from foveal.frames import Frame, yuv_to_bgr
+from foveal.frames import DecodedFrame, Frame, yuv_to_bgr
 from foveal.geometry import Placement, place
 from foveal.spec import Input
 
@@ -49,9 +49,35 @@ def _constants(target: Input) -> tuple[Floats, list[float], list[float]]:
     return ((pad - mean) * scale)[:, None, None], mean.tolist(), scale.tolist()
 
 
-def fit_into(tensor: Floats, frame: Frame, target: Input) -> Placement:
-    """Resize, pad and normalise a frame into a 3 x H x W tensor."""
+def blank_inputs(count: int, target: Input, *, as_pixels: bool) -> Array:
+    """A batch for `fit_into`: N x H x W x 3 uint8, or N x 3 x H x W float32."""
+    if as_pixels:
+        return np.zeros((count, target.height, target.width, 3), np.uint8)
+    return np.zeros((count, 3, target.height, target.width), np.float32)
+
+
+def fit_into(image: Array, frame: Frame, target: Input) -> Placement:
+    """Resize and pad a frame into one image of `blank_inputs`, and normalise it if that holds floats."""
     placement = place(frame.width, frame.height, target)
+    (_fit_pixels if image.dtype == np.uint8 else _fit_floats)(image, frame, target, placement)
+    return placement
+
+
+def _fit_pixels(image: Array, frame: Frame, target: Input, placement: Placement) -> None:
+    _, _, left, top, width, height = placement
+    order = slice(None, None, -1 if target.channels == "rgb" else 1)
+    if isinstance(frame, DecodedFrame) and width < frame.width:
+        # Shrinking first leaves few pixels to convert. It rounds a little otherwise than the kernels do.
+        planes = [_resize(plane, width, height, as_float=False) for plane in frame.yuv]
+        pixels = cv2.transform(cv2.merge(planes), yuv_to_bgr(frame.matrix, frame.full_range)[order])
+    else:
+        pixels = _resize(to_bgr(frame), width, height, as_float=False)
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if target.channels == "rgb" else pixels
+    below, right = target.height - height - top, target.width - width - left
+    cv2.copyMakeBorder(pixels, top, below, left, right, cv2.BORDER_CONSTANT, image, target.pad)
+
+
+def _fit_floats(tensor: Floats, frame: Frame, target: Input, placement: Placement) -> None:
     _, _, left, top, width, height = placement
     pixels = _resize(to_bgr(frame), width, height, as_float=target.resize == "float")
     channels = cv2.split(pixels)[:: -1 if target.channels == "rgb" else 1]
@@ -66,7 +92,6 @@ def fit_into(tensor: Floats, frame: Frame, target: Input) -> Placement:
         cv2.addWeighted(channel, 1 if mean else scale, channel, 0, -mean, plane, cv2.CV_32F)
         if mean:
             plane *= np.float32(scale)
-    return placement
 
 
 def fit(frame: Frame, target: Input) -> tuple[Floats, Placement]:

@@ -15,6 +15,7 @@ _CHECKS = {
     "ONNX Runtime": packages.onnx_runtime,
     "TensorRT": packages.tensorrt,
     "trtexec": packages.trtexec,
+    "Back ends": packages.backends,
     "Kernels": machine.kernels,
     "Decoders": media.decoders,
     "GStreamer": media.gstreamer,

@@ -15,6 +15,7 @@ from foveal.doctor.findings import Finding
 from foveal.doctor.machine import has_bindings, l4t
 from foveal.errors import FovealError
 from foveal.gpu.presence import has_gpu, newest_cuda
+from foveal.networks.backends import BACKENDS
 
 SYSTEM_LIBRARIES = Path("/usr/lib")
 
@@ -166,6 +167,14 @@ def tensorrt() -> Iterator[Finding]:
         yield Finding(str(error), fix)
     else:
         yield Finding(str(library.target))
+
+
+def backends() -> Iterator[Finding]:
+    """What the other checks have found wrong is not repeated, so none of these is a fault."""
+    for name, backend in BACKENDS.items():
+        if has_gpu() or not backend.on_gpu:
+            obstacle = backend.obstacle()
+            yield Finding(f"{name} cannot run. {obstacle}" if obstacle else f"{name}: {backend.summary}")
 
 
 def trtexec() -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """Copies the rows that a resize reads into pinned memory, and sends them on to the GPU as they are ready."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foveal.arrays import Array
+from foveal.cores import usable_cores
 from foveal.gpu.driver import Device, Stream
 
 _PIECE_BYTES = 1 << 19
@@ -30,7 +30,7 @@ class Packer:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._helper_count = min((os.cpu_count() or 1) - 1, _MOST_HELPERS)
+        self._helper_count = min(usable_cores() - 1, _MOST_HELPERS)
         self._helpers = ThreadPoolExecutor(_MOST_HELPERS or 1, "foveal-upload")
 
     def pack(self, planes: Sequence[Rows], stream: Stream) -> None:

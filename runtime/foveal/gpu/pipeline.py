@@ -27,6 +27,8 @@ Launch = Callable[[], None]
 class GpuPipeline:
     """One batch uploads and queues while another runs. They share the workspace, so they run in turn."""
 
+    overlaps = True
+
     def __init__(self, network: DeviceNetwork, max_detections: int) -> None:
         self._network = network
         self._device = device = Device(network.gpu)

@@ -6,24 +6,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foveal.arrays import Array, Floats
+from foveal.arrays import Array
 from foveal.spec import ModelSpec
 
 
 class HostNetwork(ABC):
-    """Runs between NumPy arrays, on the CPU path."""
+    """Runs between NumPy arrays, on the CPU path.
+
+    One that `takes_pixels` is given N x H x W x 3 uint8, resized and padded and in the spec's order of
+    channels, and normalises them itself. One that is `thread_safe` may be given two batches at once.
+    """
 
     spec: ModelSpec
     max_batch: int
     description: str
+    takes_pixels = False
+    thread_safe = False
 
     @abstractmethod
-    def __call__(self, images: Floats) -> Mapping[str, Array]:
-        """N x 3 x H x W in; each output by name, batch first."""
+    def __call__(self, images: Array) -> Mapping[str, Array]:
+        """N x 3 x H x W float32 in; each output by name, batch first."""
 
-    def with_threads(self, count: int) -> "HostNetwork | None":
-        """Return a copy that runs on `count` threads and may be called twice at once, if there can be one."""
-        return None
+    def with_threads(self, count: int) -> "HostNetwork":
+        """Return a copy of this network that runs each call on `count` threads, if it can choose."""
+        return self
 
 
 class Tensor(NamedTuple):

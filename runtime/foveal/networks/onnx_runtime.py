@@ -12,9 +12,11 @@ import numpy as np
 
 from foveal import file_limits
 from foveal.arrays import Array, Floats
+from foveal.cores import usable_cores
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.networks import HostNetwork, Tensor
+from foveal.networks.backends import has_quantisers
 from foveal.spec import ModelSpec
 from foveal.spec_files import spec_in_metadata
 
@@ -42,6 +44,8 @@ def open_session(
 
     `content` is the file's, if it has been read already.
     """
+    if not threads and usable_cores() != os.cpu_count():  # Left to itself, it counts the machine's cores.
+        threads = usable_cores()
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, threads
     options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -83,10 +87,11 @@ def describe(session: Any, model: StrPath | bytes) -> tuple[ModelSpec, dict[str,
 class OnnxCpuNetwork(HostNetwork):
     """`model` is a path or a serialised model."""
 
-    description = "ONNX Runtime on the CPU"
+    thread_safe = True
 
     def __init__(self, model: StrPath | bytes) -> None:
         self._content = _read(model)
+        self.description = "ONNX Runtime on the CPU" + ", INT8 simulated" * has_quantisers(self._content)
         self._session = open_session(model, content=self._content)
         self.spec, tensors = describe(self._session, model)
         self.max_batch = self.spec.input.max_batch

@@ -4,22 +4,21 @@ import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 
-from foveal.errors import FovealError
+from foveal import file_limits
+from foveal.errors import BackendError
 from foveal.files import StrPath
 from foveal.gpu.driver import Device, Stream
+from foveal.gpu.transfer import ThroughHost
 from foveal.networks import DeviceNetwork
-from foveal.networks.onnx_runtime import CUDA_PROVIDER, describe, has_cuda_provider, onnxruntime, open_session
+from foveal.networks.backends import has_quantisers
+from foveal.networks.onnx_runtime import CUDA_PROVIDER, describe, onnxruntime, open_session
+from foveal.probe import check_probe
 
 
 class OnnxGpuNetwork(DeviceNetwork):
     capturable = False
 
     def __init__(self, model: StrPath, gpu: int = 0) -> None:
-        if not has_cuda_provider():
-            raise FovealError(
-                "This ONNX Runtime has no CUDA support. Uninstall onnxruntime, then install Foveal with the "
-                "ort-cuda13 extra."
-            )
         self.gpu = gpu
         device = Device(gpu)
         with device, redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
@@ -33,12 +32,13 @@ class OnnxGpuNetwork(DeviceNetwork):
             }
             self._session = open_session(model, [(CUDA_PROVIDER, settings)])
         if CUDA_PROVIDER not in self._session.get_providers():
-            raise FovealError(
+            raise BackendError(
                 "ONNX Runtime could not load CUDA or cuDNN. Install Foveal with the ort-cuda13 extra, "
                 "or pass --backend cpu."
             )
         self._session.disable_fallback()
         self.spec, self.tensors = describe(self._session, model)
+        self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.max_batch = self.spec.input.max_batch
         self.description = f"ONNX Runtime on {device.name}"
         self._input_name = self.spec.input_name
@@ -54,3 +54,12 @@ class OnnxGpuNetwork(DeviceNetwork):
 
     def close(self) -> None:
         self._session = None
+
+
+def checked_network(model: StrPath, gpu: int) -> OnnxGpuNetwork:
+    """The model on the GPU, once it has passed its probe there."""
+    network = OnnxGpuNetwork(model, gpu)
+    floats = "fp32" if network.tensors[network.spec.input_name].dtype == "float32" else "fp16"
+    precision = "int8" if has_quantisers(file_limits.GRAPH.read_bytes(model)) else floats
+    check_probe(ThroughHost(network), network.metadata, precision, "Try another back end.")
+    return network

@@ -9,7 +9,7 @@ import numpy as np
 from foveal.build import rtx
 from foveal.build.installed import load_library
 from foveal.build.plans import explain_refusal, origin
-from foveal.errors import FovealError
+from foveal.errors import BackendError, FovealError
 from foveal.gpu.driver import Device, DeviceMemory
 from foveal.networks import DeviceNetwork, Tensor
 from foveal.spec import MAX_BATCH, ModelSpec
@@ -100,7 +100,7 @@ class TensorRTNetwork(DeviceNetwork):
 
     def _require(self, succeeded: bool) -> None:
         if not succeeded:
-            raise FovealError(f"TensorRT could not run the engine. It said: {self._library.take_errors()}")
+            raise BackendError(f"TensorRT could not run the engine. It said: {self._library.take_errors()}")
 
     def close(self) -> None:
         with self._device:

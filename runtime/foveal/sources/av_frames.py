@@ -3,6 +3,7 @@
 import struct
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,7 +13,7 @@ from av.video.reformatter import ColorRange, VideoReformatter
 
 from foveal.arrays import Array
 from foveal.errors import FovealError
-from foveal.frames import Frame, Matrix
+from foveal.frames import MAX_FRAME_SIDE, DecodedFrame, Frame, Matrix
 
 # By FFmpeg's AVColorSpace. An untagged stream is BT.601, as it is to FFmpeg and OpenCV.
 _MATRICES: dict[int, Matrix] = {1: "bt709", 7: "bt709", 9: "bt2020"}
@@ -74,17 +75,29 @@ class Converter:
             with suppress(FovealError, NotImplementedError):
                 luma, chroma = map(_DefaultStreamPlane, decoded.planes[:2])
                 return Frame(luma, "nv12", chroma=chroma, **colour)
+        is_planar = layout in ("yuv420p", "yuvj420p")
+        if (
+            not self._for_gpu
+            and is_planar
+            and upright
+            and max(decoded.width, decoded.height) <= MAX_FRAME_SIDE
+        ):
+            yuv = [_plane(decoded, index) for index in range(3)]
+            return DecodedFrame(yuv, partial(self._to_bgr, decoded), **colour)
         if not self._for_gpu or not layout.startswith(("cuda", "yu", "nv", "uyvy", "p01")):
-            return Frame(self._orientation.apply(_plane(self._reformat(decoded, "bgr24"), 0, 3)))
+            return Frame(self._to_bgr(decoded))
         if layout == "yuyv422" and upright and decoded.width % 2 == 0:
             return Frame(_plane(decoded, 0, 2), "yuyv", **colour)
-        if layout in ("yuv420p", "yuvj420p"):
+        if is_planar:
             pairs = cv2.merge([_plane(decoded, 1), _plane(decoded, 2)])
         else:
             # This keeps the matrix and range. The result's tags do not: PyAV 17 loses a GPU frame's.
             decoded = self._reformat(decoded, "nv12")
             pairs = _plane(decoded, 1, 2)
         return self._orientation.nv12(_plane(decoded, 0)[..., 0], pairs, **colour)
+
+    def _to_bgr(self, decoded: VideoFrame) -> Array:
+        return self._orientation.apply(_plane(self._reformat(decoded, "bgr24"), 0, 3))
 
     def _reformat(self, decoded: VideoFrame, layout: str) -> VideoFrame:
         with self._lock:

@@ -1,13 +1,13 @@
 """Video files."""
 
 import logging
-import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
 import av
 
+from foveal.cores import usable_cores
 from foveal.errors import FovealError
 from foveal.sources.address import Address
 from foveal.sources.base import Capture, SourceOptions
@@ -31,7 +31,7 @@ class VideoSource(DecodedSource):
         if not self._codec.is_hwaccel:
             self._codec.thread_type = "AUTO"
             # Half of the cores are left to the detector.
-            self._codec.thread_count = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
+            self._codec.thread_count = min(max(usable_cores() // 2, 1), _MOST_THREADS)
 
     def _read(self) -> Generator[Capture, None, None]:
         tick, start = self._stream.time_base or 0, self._stream.start_time or 0

@@ -1,0 +1,163 @@
+"""The back ends that can run a model file, and the choice among them. Only the chosen one is imported."""
+
+import logging
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from foveal import file_limits
+from foveal.build import installed
+from foveal.errors import BackendError, FovealError
+from foveal.gpu.presence import has_gpu
+
+if TYPE_CHECKING:
+    from foveal.networks import DeviceNetwork, HostNetwork
+
+AUTO = "auto"
+
+_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".cfg", ".weights")
+
+log = logging.getLogger("foveal")
+
+
+class Backend(NamedTuple):
+    """`lacks` says what this machine is missing, if anything. `open` takes an ONNX file and a GPU's number.
+
+    `auto` takes an `int8_only` back end for a calibrated model alone.
+    """
+
+    summary: str
+    on_gpu: bool
+    lacks: Callable[[], str | None]
+    open: Callable[[Path, int], "HostNetwork | DeviceNetwork"]
+    int8_only: bool = False
+
+    def obstacle(self) -> str | None:
+        """Why it cannot run here, and the fix; None if it can."""
+        if self.on_gpu and not has_gpu():
+            return "It needs an NVIDIA GPU, and none was found. `foveal doctor` says why."
+        return self.lacks()
+
+
+def _lacks_tensorrt() -> str | None:
+    return None if installed.installed_module() else f"TensorRT is not installed. {installed.INSTALL_HINT}"
+
+
+def _open_tensorrt(path: Path, gpu: int) -> "DeviceNetwork":
+    from foveal.build.engines import cached_network
+
+    return cached_network(path, gpu)
+
+
+def _lacks_cuda_provider() -> str | None:
+    from foveal.networks.onnx_runtime import has_cuda_provider
+
+    fix = "Uninstall onnxruntime, then install Foveal with the ort-cuda13 extra."
+    return None if has_cuda_provider() else f"This ONNX Runtime has no CUDA support. {fix}"
+
+
+def _open_cuda_provider(path: Path, gpu: int) -> "DeviceNetwork":
+    from foveal.networks.onnx_runtime_gpu import checked_network
+
+    return checked_network(path, gpu)
+
+
+def _lacks_openvino() -> str | None:
+    return (
+        None
+        if find_spec("openvino")
+        else "OpenVINO is not installed. Install Foveal with the openvino extra."
+    )
+
+
+def _open_openvino(path: Path, _: int) -> "HostNetwork":
+    from foveal.networks.openvino.compiling import cached_network
+
+    return cached_network(path)
+
+
+def _open_cpu(path: Path, _: int) -> "HostNetwork":
+    from foveal.networks.onnx_runtime import OnnxCpuNetwork
+
+    return OnnxCpuNetwork(path)
+
+
+# Fastest first. The last is always there.
+BACKENDS = {
+    "tensorrt": Backend("an engine, built on first use", True, _lacks_tensorrt, _open_tensorrt),
+    "onnxruntime-gpu": Backend("ONNX Runtime on the GPU", True, _lacks_cuda_provider, _open_cuda_provider),
+    "openvino": Backend("the CPU, with INT8 on real integers", False, _lacks_openvino, _open_openvino, True),
+    "cpu": Backend("ONNX Runtime on the CPU, which simulates INT8", False, lambda: None, _open_cpu),
+}
+BACKEND_CHOICES = (AUTO, *BACKENDS)
+
+
+def check_backend(name: str) -> None:
+    if name not in BACKEND_CHOICES:
+        raise FovealError(f"Unknown back end {name!r}. Use one of {', '.join(BACKEND_CHOICES)}.")
+
+
+def may_use_gpu(name: str | None) -> bool:
+    return name not in BACKENDS or BACKENDS[name].on_gpu
+
+
+def is_engine(path: Path) -> bool:
+    from foveal.build.plans import is_plan
+
+    with path.open("rb") as file:
+        return is_plan(file.read(4)) or path.suffix.lower() in _ENGINE_SUFFIXES
+
+
+def has_quantisers(content: bytes) -> bool:
+    """Whether an ONNX file has INT8 layers, told without parsing it."""
+    return b"DequantizeLinear" in content
+
+
+def open_network(path: Path, backend: str, gpu: int) -> "HostNetwork | DeviceNetwork":
+    check_backend(backend)
+    if not path.is_file():
+        raise FovealError(f"There is no model file {path}.")
+    if is_engine(path):
+        return _open_engine(path, backend, gpu)
+    if path.suffix.lower() in _CHECKPOINT_SUFFIXES:
+        raise FovealError(
+            f"{path} is a checkpoint. Make an ONNX file of it with `foveal export`, and run that."
+        )
+    if backend == AUTO:
+        return _open_fastest(path, gpu)
+    if obstacle := BACKENDS[backend].obstacle():
+        raise FovealError(f"The {backend} back end cannot run here. {obstacle}")
+    return BACKENDS[backend].open(path, gpu)
+
+
+def _open_engine(path: Path, backend: str, gpu: int) -> "DeviceNetwork":
+    if backend in (AUTO, "tensorrt") and has_gpu():
+        from foveal.networks.tensorrt import TensorRTNetwork
+
+        return TensorRTNetwork(path, gpu)
+    from foveal.build.plans import describe_engine
+
+    describe_engine(path)  # A fault in the file is the first thing to hear of.
+    reason = f"the back end is {backend}" if has_gpu() else "this machine has no working NVIDIA GPU"
+    raise FovealError(f"{path} is a TensorRT engine, and {reason}. Run the ONNX file that it was built from.")
+
+
+def _open_fastest(path: Path, gpu: int) -> "HostNetwork | DeviceNetwork":
+    if has_gpu() and all(backend.obstacle() for backend in BACKENDS.values() if backend.on_gpu):
+        log.warning(
+            "This machine has a GPU but no TensorRT, so the model runs on the CPU. %s", installed.INSTALL_HINT
+        )
+    *faster, (_, last) = BACKENDS.items()
+    for name, backend in faster:
+        if backend.int8_only and not has_quantisers(file_limits.GRAPH.read_bytes(path)):
+            continue
+        if not (obstacle := backend.obstacle()):
+            try:
+                return backend.open(path, gpu)
+            except BackendError as error:
+                log.warning("The %s back end failed, so the next one is used. %s", name, error)
+        elif backend.int8_only:
+            log.warning("INT8 is only simulated, which is slower than FP32. %s", obstacle)
+    return last.open(path, gpu)

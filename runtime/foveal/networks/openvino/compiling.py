@@ -1,0 +1,116 @@
+"""From an ONNX file to a checked OpenVINO network, by way of the cache."""
+
+import hashlib
+import re
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from foveal import file_limits
+from foveal.cores import usable_cores
+from foveal.errors import BackendError, FovealError
+from foveal.files import cache_folder, write_whole
+from foveal.networks.openvino import ov
+from foveal.networks.openvino.network import (
+    Compiled,
+    OpenVinoNetwork,
+    core,
+    instruction_limit,
+    run_properties,
+)
+from foveal.spec import Input, ModelSpec
+
+if TYPE_CHECKING:
+    import onnx
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_SETS_WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+
+
+def cached_network(path: Path) -> OpenVinoNetwork:
+    """Only a network that has passed the model's probe on this kind of processor enters the cache."""
+    name = f"{_cache_key(file_limits.GRAPH.read_bytes(path))}.openvino"
+    with suppress(OSError, RuntimeError, msgspec.DecodeError, FovealError):  # It is compiled again.
+        stored = (cache_folder("openvino") / name).read_bytes()
+        if stored[:4] == _checksum(stored[4:]):
+            return OpenVinoNetwork(msgspec.msgpack.decode(stored[4:], type=Compiled), usable_cores())
+    compiled, network = _compile_and_check(path)
+    with suppress(OSError):  # A read-only home costs a second at each start, no more.
+        content = msgspec.msgpack.encode(compiled)
+        write_whole(cache_folder("openvino") / name, _checksum(content) + content)
+    return network
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4, "little")
+
+
+def _cache_key(content: bytes) -> str:
+    """The model, this package's code, OpenVINO's version and the instructions that it may use."""
+    digest = hashlib.sha256(content)
+    for module in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(module.read_bytes())
+    processor = core().get_property("CPU", "FULL_DEVICE_NAME"), _processor_features()
+    digest.update(repr((ov.__version__, processor, instruction_limit())).encode())
+    return digest.hexdigest()[:24]
+
+
+def _processor_features() -> str:
+    found = re.search(r"^(flags|Features).*", _CPU_INFO.read_text() if _CPU_INFO.exists() else "", re.M)
+    return found[0] if found else ""
+
+
+def _has_vnni() -> bool:
+    return "vnni" in _processor_features() and (instruction_limit() or "").upper() not in _SETS_WITHOUT_VNNI
+
+
+def _compile_and_check(path: Path) -> tuple[Compiled, OpenVinoNetwork]:
+    from foveal.onnx_files import load_model, metadata_of
+    from foveal.probe import check_probe
+
+    model, spec = load_model(path)
+    remedy = "Pass --backend cpu, or try another OpenVINO version."
+    try:
+        compiled = compile_model(model, spec)
+        network = OpenVinoNetwork(compiled, usable_cores())
+        check_probe(network, metadata_of(model), compiled.precision, remedy)
+    except RuntimeError as error:
+        said = " ".join(str(error).split())[-300:]
+        raise BackendError(f"OpenVINO cannot run {path}. {remedy} It said: {said}") from error
+    return compiled, network
+
+
+def compile_model(model: "onnx.ModelProto", spec: ModelSpec) -> Compiled:
+    """Lowers `model` in place."""
+    # These need onnx, which a start from the cache does without.
+    from foveal.build.half import is_quantised
+    from foveal.networks.openvino.lowering import lower
+
+    target, quantised = spec.input, is_quantised(model)
+    takes_pixels = target.resize == "uint8" and all(level in range(256) for level in target.pad)
+    graph = core().read_model(lower(model, target, has_vnni=_has_vnni()).SerializeToString())
+    graph.reshape([1, 3, target.height, target.width])
+    graph = _with_plain_ends(graph, target, takes_pixels)
+    executable = core().compile_model(graph, "CPU", run_properties(usable_cores(), 1))
+    floats = "fp32" if executable.get_property("INFERENCE_PRECISION_HINT") == ov.Type.f32 else "bf16"
+    return Compiled(spec, "int8" if quantised else floats, takes_pixels, executable.export_model().getvalue())
+
+
+def _with_plain_ends(graph: Any, target: Input, takes_pixels: bool) -> Any:
+    """The graph with float32 outputs, and an input of float32 or of pixels."""
+    ends = ov.preprocess.PrePostProcessor(graph)
+    for index in range(len(graph.outputs)):
+        ends.output(index).tensor().set_element_type(ov.Type.f32)
+    images = ends.input()
+    images.tensor().set_element_type(ov.Type.u8 if takes_pixels else ov.Type.f32)
+    if takes_pixels:
+        images.tensor().set_layout(ov.Layout("NHWC"))
+        images.model().set_layout(ov.Layout("NCHW"))
+        steps = images.preprocess().convert_element_type(ov.Type.f32)
+        if any(target.mean):
+            steps.mean(list(target.mean))
+        steps.scale([1 / scale for scale in target.scale])
+    return ends.build()

@@ -1,0 +1,115 @@
+"""Rewrites the portable graph into the form that OpenVINO runs rightly and fastest. Scales and weights stay.
+
+A CPU multiplies unsigned bytes by signed ones, and OpenVINO miscomputes the file's signed activations. A zero
+point of 128 is no cure: without VNNI, pairs of products are added in 16 bits, and overflow. So each
+activation becomes uint8 with the smallest zero point that holds its least value.
+"""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import onnx
+from onnx import NodeProto, numpy_helper
+
+from foveal.networks.openvino.slices import split_sliced_convolutions
+from foveal.spec import Input
+
+_MIDDLE = 128
+_LARGEST_ZERO_POINT_WITHOUT_VNNI = 64
+_LEAST_OF_SILU = -0.2785
+_LEAST_OF = {"Relu": 0.0, "Sigmoid": 0.0, "Softmax": 0.0, "HardSigmoid": 0.0, "HardSwish": -0.375}
+_PICKERS = ("Identity", "MaxPool", "Reshape", "Slice", "SpaceToDepth", "Split", "Transpose")
+_KEEP_THE_LEAST = ("AveragePool", "GlobalAveragePool", "Pad", "Resize", "QuantizeLinear", "DequantizeLinear")
+
+
+def lower(model: onnx.ModelProto, target: Input, *, has_vnni: bool) -> onnx.ModelProto:
+    """Changes `model`, and returns it. Without VNNI, layers that need a large zero point stay in float."""
+    graph = model.graph
+    scales, least = _activation_scales(graph), least_values(graph, target)
+    # Tensors of one scale meet in a Concat, which stays in integers only if they share the zero point too.
+    zero_points: dict[float, int] = defaultdict(int)
+    for node in graph.node:
+        if scale := scales.get(node.output[0]):
+            zero_points[scale] = max(
+                zero_points[scale], math.ceil(min(-least[node.input[0]] / scale, _MIDDLE))
+            )
+    graph.initializer.extend(
+        numpy_helper.from_array(np.array(point, np.uint8), f"zero point {point}")
+        for point in set(zero_points.values())
+    )
+
+    needless = _repeated_quantisers(graph, scales)
+    if not has_vnni:
+        needless |= {name for name in scales if zero_points[scales[name]] > _LARGEST_ZERO_POINT_WITHOUT_VNNI}
+    for node in graph.node:
+        quantised = node.input[0] if node.op_type == "DequantizeLinear" else node.output[0]
+        if quantised in needless:
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
+        elif quantised in scales:
+            node.input[2:] = [f"zero point {zero_points[scales[quantised]]}"]
+    split_sliced_convolutions(graph)
+    return model
+
+
+def _activation_scales(graph: onnx.GraphProto) -> dict[str, float]:
+    """The scale of each symmetric INT8 activation, by the name of its QuantizeLinear's output."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    scales = {}
+    for node in graph.node:
+        if node.op_type == "QuantizeLinear" and [name in constants for name in node.input] == [
+            False,
+            True,
+            True,
+        ]:
+            scale, zero_point = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+            if not scale.ndim and zero_point.dtype == np.int8 and not zero_point:
+                scales[node.output[0]] = float(scale)
+    return scales
+
+
+def _repeated_quantisers(graph: onnx.GraphProto, scales: dict[str, float]) -> set[str]:
+    """Those whose input is on their grid already. They guide TensorRT, but here each would cost a pass."""
+    grids: dict[str, float | None] = {}
+    repeated = set()
+    for node in graph.node:
+        if node.output[0] in scales and grids.get(node.input[0]) == scales[node.output[0]]:
+            repeated.add(node.output[0])
+        elif node.op_type == "DequantizeLinear":
+            grids[node.output[0]] = scales.get(node.input[0])
+        elif node.op_type in ("Concat", *_PICKERS) or _is_nearest_resize(node):
+            sources = {
+                grids.get(name) for name in (node.input if node.op_type == "Concat" else node.input[:1])
+            }
+            grids.update(dict.fromkeys(node.output, sources.pop() if len(sources) == 1 else None))
+    return repeated
+
+
+def _is_nearest_resize(node: NodeProto) -> bool:
+    return node.op_type == "Resize" and all(
+        each.s == b"nearest" for each in node.attribute if each.name == "mode"
+    )
+
+
+def least_values(graph: onnx.GraphProto, target: Input) -> dict[str, float]:
+    """A lower bound of each tensor, or minus infinity where its operators give none."""
+    least: dict[str, float] = defaultdict(lambda: -math.inf)
+    extremes = (np.array([[0], [255]]) - target.mean) * target.scale
+    least[graph.input[0].name] = min(float(extremes.min()), 0)
+    sigmoid_of = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Sigmoid"}
+    for node in graph.node:
+        least.update(dict.fromkeys(node.output, _least_output(node, least, sigmoid_of)))
+    return least
+
+
+def _least_output(node: NodeProto, least: dict[str, float], sigmoid_of: dict[str, str]) -> float:
+    inputs = list(node.input)
+    if node.op_type in (*_PICKERS, *_KEEP_THE_LEAST):
+        return least[inputs[0]]
+    if node.op_type == "Concat":
+        return min(least[name] for name in inputs)
+    if node.op_type == "Add":
+        return least[inputs[0]] + least[inputs[1]]
+    if node.op_type == "Mul" and any(sigmoid_of.get(gate) == value for value, gate in (inputs, inputs[::-1])):
+        return _LEAST_OF_SILU
+    return _LEAST_OF.get(node.op_type, -math.inf)
