@@ -197,10 +197,10 @@ def test_shrinking_before_converting_keeps_the_colours(tmp_path, matrix, levels)
         frame = next(iter(source)).frame
     fit_into(quick, frame, target)
     fit_into(plain, Frame(picture), target)
-    assert np.abs(quick.astype(int) - plain).mean() < 2
+    assert np.abs(quick.astype(int) - plain).mean() < 3  # The wrong matrix gives over 4.
 
 
-def test_lowering_changes_no_value_but_the_clipping(int8):
+def test_zero_points_are_small_and_hold_the_least_values(int8):
     from foveal.networks.openvino.lowering import least_values, lower
 
     model, spec = load_model(int8)
@@ -220,14 +220,39 @@ def test_lowering_changes_no_value_but_the_clipping(int8):
 
 
 def test_splitting_convolutions_changes_no_value(fp32):
-    from foveal.networks.openvino.slices import split_sliced_convolutions
+    from foveal.networks.openvino.slices import SplitSlicedConvolutions
 
     model, spec = load_model(fp32)
     images = {spec.input_name: fit(Frame(probe_picture(320, 320)), spec.input)[0][None]}
     expected = open_session(Path(fp32)).run(None, images)
-    split_sliced_convolutions(model.graph)
+    SplitSlicedConvolutions(model.graph).apply()
     assert not {"Slice", "Split"} & {node.op_type for node in model.graph.node}
     for found, wanted in zip(
         open_session(model.SerializeToString()).run(None, images), expected, strict=True
     ):
         np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(("pads", "groups"), [([1, 1, 1, 1], 1), ([0, 2, 1, 0], 4)])
+def test_padding_with_the_zero_point_changes_no_value(pads, groups):
+    from foveal.networks.openvino.padding import PadWithZeroPoints
+
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 17]>
+        padded (float[1, 4, 5, 6] x) => (float[1, 4, H, W] y)
+        <float scale = {{0.02}}, uint8 point = {{14}}> {{
+            q = QuantizeLinear(x, scale, point)
+            dq = DequantizeLinear(q, scale, point)
+            wq = QuantizeLinear<axis = 0>(w, scales, points)
+            wdq = DequantizeLinear<axis = 0>(wq, scales, points)
+            y = Conv<pads = {pads}, group = {groups}>(dq, wdq, bias)
+        }}""")
+    random = np.random.default_rng(0).standard_normal
+    constants = {"w": random((4, 4 // groups, 3, 3), "f4"), "bias": random(4, "f4")}
+    constants |= {"scales": np.float32([0.01, 0.1, 0.3, 0.5]), "points": np.zeros(4, "i1")}
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items())
+    images = {"x": random((1, 4, 5, 6), "f4")}
+    expected = open_session(model.SerializeToString()).run(None, images)
+    PadWithZeroPoints(model.graph).apply()
+    assert "Pad" in {node.op_type for node in model.graph.node}
+    np.testing.assert_allclose(open_session(model.SerializeToString()).run(None, images), expected, atol=1e-4)

@@ -12,7 +12,9 @@ import numpy as np
 import onnx
 from onnx import NodeProto, numpy_helper
 
-from foveal.networks.openvino.slices import split_sliced_convolutions
+from foveal.networks.openvino.editing import attribute
+from foveal.networks.openvino.padding import PadWithZeroPoints
+from foveal.networks.openvino.slices import SplitSlicedConvolutions
 from foveal.spec import Input
 
 _MIDDLE = 128
@@ -48,7 +50,8 @@ def lower(model: onnx.ModelProto, target: Input, *, has_vnni: bool) -> onnx.Mode
             node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
         elif quantised in scales:
             node.input[2:] = [f"zero point {zero_points[scales[quantised]]}"]
-    split_sliced_convolutions(graph)
+    SplitSlicedConvolutions(graph).apply()
+    PadWithZeroPoints(graph).apply()
     return model
 
 
@@ -86,9 +89,7 @@ def _repeated_quantisers(graph: onnx.GraphProto, scales: dict[str, float]) -> se
 
 
 def _is_nearest_resize(node: NodeProto) -> bool:
-    return node.op_type == "Resize" and all(
-        each.s == b"nearest" for each in node.attribute if each.name == "mode"
-    )
+    return node.op_type == "Resize" and attribute(node, "mode").s in (b"", b"nearest")
 
 
 def least_values(graph: onnx.GraphProto, target: Input) -> dict[str, float]:

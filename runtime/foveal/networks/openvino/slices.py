@@ -7,7 +7,9 @@ import copy
 from itertools import accumulate, pairwise
 
 import onnx
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto
+
+from foveal.networks.openvino.editing import Rewrite, attribute
 
 _CHANNEL_BY_CHANNEL = (
     "Identity",
@@ -21,26 +23,7 @@ _CHANNEL_BY_CHANNEL = (
 _QUANTISERS = _CHANNEL_BY_CHANNEL[-2:]
 
 
-def split_sliced_convolutions(graph: onnx.GraphProto) -> None:
-    splitter = _Splitter(graph)
-    for node in graph.node:
-        splitter.add(node)
-    needed, nodes = {output.name for output in graph.output}, []
-    for node in reversed(splitter.nodes):
-        if needed.intersection(node.output):
-            needed.update(node.input)
-            nodes.append(copy.copy(node))
-    del graph.node[:], graph.value_info[:]
-    graph.node.extend(reversed(nodes))
-
-
-class _Splitter:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
-        self._constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-        self._writers = {name: node for node in graph.node for name in node.output}
-        self.nodes: list[NodeProto] = []
-
+class SplitSlicedConvolutions(Rewrite):
     def add(self, node: NodeProto) -> None:
         runs = self._channel_runs(node)
         if not runs or not self._can_split(node.input[0]):
@@ -52,51 +35,43 @@ class _Splitter:
     def _channel_runs(self, node: NodeProto) -> list[slice]:
         """The channels of each output, if the node only cuts its input along them."""
         if node.op_type not in ("Slice", "Split") or not all(
-            name in self._constants for name in node.input[1:]
+            name in self.constants for name in node.input[1:]
         ):
             return []
-        settings = [self._constants[name].tolist() for name in node.input[1:]]
+        settings = [self.constants[name].tolist() for name in node.input[1:]]
         if node.op_type == "Slice":
             return [slice(*settings[0], *settings[1])] if settings[2:] in ([[1]], [[1], [1]]) else []
-        if settings and _attribute(node, "axis") == 1:
+        if settings and attribute(node, "axis").i == 1:
             return [slice(*ends) for ends in pairwise(accumulate(settings[0], initial=0))]
         return []
 
     def _can_split(self, name: str) -> bool:
         """Whether the tensor is a convolution's output, after steps that keep the channels apart."""
-        if (node := self._writers.get(name)) is None:
+        if (node := self.writers.get(name)) is None:
             return False
         if node.op_type == "Conv":
-            return _attribute(node, "group") <= 1 and all(map(self._is_weight, filter(None, node.input[1:])))
+            return attribute(node, "group").i <= 1 and all(map(self._is_weight, filter(None, node.input[1:])))
         values = node.input[:1] if node.op_type in _QUANTISERS else node.input
         return node.op_type in _CHANNEL_BY_CHANNEL and all(map(self._can_split, values))
 
     def _is_weight(self, name: str) -> bool:
-        node = self._writers.get(name)
+        node = self.writers.get(name)
         return (
-            self._is_weight(node.input[0])
-            if node and node.op_type in _QUANTISERS
-            else name in self._constants
+            self._is_weight(node.input[0]) if node and node.op_type in _QUANTISERS else name in self.constants
         )
 
     def _part(self, name: str, run: slice) -> str:
         """The name of a tensor that holds this run of the channels. A scalar serves every run."""
         part = f"{name}[{run.start}:{run.stop}]"
-        if not name or (name in self._constants and not self._constants[name].ndim):
+        if not name or (name in self.constants and not self.constants[name].ndim):
             return name
-        if part in self._constants or part in self._writers:
+        if part in self.constants or part in self.writers:
             return part
-        if name in self._constants:
-            self._constants[part] = self._constants[name][run]
-            self._graph.initializer.append(numpy_helper.from_array(self._constants[part], part))
-            return part
-        node = self._writers[part] = copy.copy(self._writers[name])
+        if name in self.constants:
+            return self.constant(part, self.constants[name][run])
+        node = self.writers[part] = copy.copy(self.writers[name])
         whole = 1 if node.op_type == "Conv" else 0  # Every run reads all of the convolution's input.
         node.input[whole:] = [self._part(source, run) for source in node.input[whole:]]
         node.name = node.output[0] = part
         self.nodes.append(node)
         return part
-
-
-def _attribute(node: NodeProto, name: str) -> int:
-    return next((int(attribute.i) for attribute in node.attribute if attribute.name == name), 0)
