@@ -1,7 +1,7 @@
 """A picture and what its bytes mean."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -33,6 +33,9 @@ class Frame:
 
     With no format, an array means what it does in OpenCV: grey, BGR or BGRx. `matrix` and `full_range`
     apply to nv12 and yuyv: webcams give limited-range bt601, and most HD video is limited-range bt709.
+
+    `pixel_aspect` is a pixel's width over its height: 2 for a 16:9 picture that is stored as 960x1080. The
+    network sees the picture in its true shape, and boxes are in the pixels given here.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class Frame:
         chroma: Any = None,
         matrix: Matrix = "bt601",
         full_range: bool = False,
+        pixel_aspect: float = 1.0,
     ) -> None:
         plane = as_plane(pixels)
         self.format: PixelFormat = _checked_format(plane.shape, format)
@@ -50,8 +54,13 @@ class Frame:
             raise FovealError(f"Unknown colour matrix {matrix!r}. Use one of {', '.join(get_args(Matrix))}.")
         if chroma is not None and self.format != "nv12":
             raise FovealError("Only an nv12 frame has a chroma plane. Pass format='nv12'.")
+        if not 0 < pixel_aspect < MAX_FRAME_SIDE:
+            raise FovealError(
+                f"pixel_aspect is a pixel's width over its height, and cannot be {pixel_aspect}."
+            )
         self.matrix: Matrix = matrix
         self.full_range = full_range
+        self.pixel_aspect = pixel_aspect
         self.planes: tuple[Plane, ...] = _nv12_planes(plane, chroma) if self.format == "nv12" else (plane,)
         self.height: int = self.planes[0].shape[0]
         self.width: int = self.planes[0].shape[1]
@@ -66,15 +75,32 @@ class Frame:
     def on_device(self) -> bool:
         return isinstance(self.planes[0], DevicePlane)
 
+    def with_planes(self, pixels: Plane, chroma: Plane | None = None) -> "Frame":
+        """Return a frame of other pixels, such as a crop, whose bytes mean what this one's do."""
+        return Frame(
+            pixels,
+            self.format,
+            chroma=chroma,
+            matrix=self.matrix,
+            full_range=self.full_range,
+            pixel_aspect=self.pixel_aspect,
+        )
+
 
 class DecodedFrame(Frame):
     """A BGR frame that still has its video's Y, U and V planes. `convert` runs when the BGR is first read."""
 
     def __init__(
-        self, yuv: list[Array], convert: Callable[[], Array], matrix: Matrix, full_range: bool
+        self,
+        yuv: list[Array],
+        convert: Callable[[], Array],
+        matrix: Matrix,
+        full_range: bool,
+        pixel_aspect: float = 1.0,
     ) -> None:
         self.format, self.matrix, self.full_range = "bgr", matrix, full_range
         self.height, self.width = yuv[0].shape[:2]
+        self.pixel_aspect = pixel_aspect
         self.yuv = yuv
         self._convert = convert
 
@@ -86,8 +112,8 @@ class DecodedFrame(Frame):
     def on_device(self) -> bool:
         return False
 
-    def __reduce__(self) -> tuple[type[Frame], tuple[Plane, ...]]:
-        return Frame, self.planes
+    def __reduce__(self) -> tuple[Callable[..., Frame], tuple[Plane, ...]]:
+        return partial(Frame, pixel_aspect=self.pixel_aspect), self.planes
 
 
 def as_frame(picture: Any) -> Frame:

@@ -38,16 +38,16 @@ class Placement(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def place(frame_width: int, frame_height: int, target: Input) -> Placement:
+def place(frame_width: int, frame_height: int, target: Input, pixel_aspect: float = 1.0) -> Placement:
+    """Place a frame by its true shape, which is `pixel_aspect` times as wide as its pixels count."""
     if target.fit == "stretch":
         return Placement(frame_width, frame_height, 0, 0, target.width, target.height)
-    scale = min(target.width / frame_width, target.height / frame_height)
+    sides = frame_width * pixel_aspect, frame_height
+    scale = min(target.width / sides[0], target.height / sides[1])
     if target.side_limits:
-        shorter, longer = sorted((frame_width, frame_height))
+        shorter, longer = sorted(sides)
         scale = min(scale, target.side_limits[0] / shorter, target.side_limits[1] / longer)
     centred = target.fit == "letterbox"
-    width, height = (
-        max(1, round(side * scale) if centred else int(side * scale)) for side in (frame_width, frame_height)
-    )
+    width, height = (max(1, round(side * scale) if centred else int(side * scale)) for side in sides)
     left, top = ((target.width - width) // 2, (target.height - height) // 2) if centred else (0, 0)
     return Placement(frame_width, frame_height, left, top, width, height)

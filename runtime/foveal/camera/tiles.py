@@ -65,8 +65,7 @@ def crop(frame: Frame, view: Rectangle) -> Frame:
         plane, pairs = frame.planes[1], (right + 1) // 2
         columns = slice(left // 2, pairs) if plane.shape[2:] == (2,) else slice(left, pairs * 2)
         chroma = plane[top // 2 : (bottom + 1) // 2, columns]
-    pixels = frame.planes[0][top:bottom, left:right]
-    return Frame(pixels, frame.format, chroma=chroma, matrix=frame.matrix, full_range=frame.full_range)
+    return frame.with_planes(frame.planes[0][top:bottom, left:right], chroma)
 
 
 def merge(

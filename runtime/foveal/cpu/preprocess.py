@@ -58,7 +58,7 @@ def blank_inputs(count: int, target: Input, *, as_pixels: bool) -> Array:
 
 def fit_into(image: Array, frame: Frame, target: Input) -> Placement:
     """Resize and pad a frame into one image of `blank_inputs`, and normalise it if that holds floats."""
-    placement = place(frame.width, frame.height, target)
+    placement = place(frame.width, frame.height, target, frame.pixel_aspect)
     (_fit_pixels if image.dtype == np.uint8 else _fit_floats)(image, frame, target, placement)
     return placement
 

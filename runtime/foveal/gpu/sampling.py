@@ -52,8 +52,9 @@ def sampling(
     matrix: Matrix,
     full_range: bool,
     packed: bool,
+    pixel_aspect: float = 1.0,
 ) -> Sampling:
-    placement = place(width, height, target)
+    placement = place(width, height, target, pixel_aspect)
     is_yuv = format in ("nv12", "yuyv")
     source = records.Source(is_yuv=is_yuv, to_frame_scale=placement.to_frame_scale, **placement._asdict())
     source.yuv_to_bgr[:] = yuv_to_bgr(matrix, full_range).ravel().tolist()

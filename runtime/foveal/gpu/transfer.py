@@ -40,14 +40,7 @@ def allocate_tensors(device: Device, network: DeviceNetwork) -> dict[str, Device
 
 def to_host(frame: Frame) -> Frame:
     """The frame with its pixels in host memory."""
-    pixels, *chroma = (_host_plane(plane) for plane in frame.planes)
-    return Frame(
-        pixels,
-        frame.format,
-        chroma=next(iter(chroma), None),
-        matrix=frame.matrix,
-        full_range=frame.full_range,
-    )
+    return frame.with_planes(*map(_host_plane, frame.planes))
 
 
 @cache

@@ -54,7 +54,14 @@ class Uploader:
         mapped = [] if frame.on_device else [_mapped_address(plane) for plane in frame.planes]
         packed = not all(mapped)
         how = sampling(
-            self._target, frame.width, frame.height, frame.format, frame.matrix, frame.full_range, packed
+            self._target,
+            frame.width,
+            frame.height,
+            frame.format,
+            frame.matrix,
+            frame.full_range,
+            packed,
+            frame.pixel_aspect,
         )
         planes: list[_Location] = []
         for index, plane in enumerate(frame.planes):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from foveal.files import StrPath
 from foveal.sources.address import Address
-from foveal.sources.base import Capture, Source, SourceOptions
+from foveal.sources.base import Capture, DamagedSourceError, Source, SourceOptions
 from foveal.sources.kinds import kind_of
 
-__all__ = ["Capture", "Source", "SourceOptions", "open_source"]
+__all__ = ["Capture", "DamagedSourceError", "Source", "SourceOptions", "open_source"]
 
 
 def open_source(text: StrPath | int, options: SourceOptions | None = None) -> Source:

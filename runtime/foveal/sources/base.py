@@ -19,6 +19,10 @@ class SetupError(FovealError):
     """The source cannot work as it is given, however long one waits."""
 
 
+class DamagedSourceError(FovealError):
+    """Part of a file or folder could not be read. It is raised after every frame that could be."""
+
+
 @dataclass(frozen=True)
 class SourceOptions:
     """`gpu` names the GPU that the frames are for: they then come as NV12, and from its decoder if
