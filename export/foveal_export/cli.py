@@ -22,6 +22,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add("--trust", action="store_true", default=None, help="let the checkpoint run code while it loads")
     add("--repository", metavar="DIR", help="the code that a checkpoint's classes are in; implies --trust")
     add = parser.add_argument_group("what a torchvision state dict lacks").add_argument
+    add("--stock", action="store_true", default=None, help="it was trained with torchvision's defaults")
     add("--anchor-sizes", type=_rows, metavar="A,B/C,D/...", help="RetinaNet's anchor sizes, level by level")
     add("--aspect-ratios", type=_numbers, metavar="A,B", help="RetinaNet's anchor heights over widths")
     add("--mean", type=_numbers, metavar="R,G,B", help="image_mean, for pixels from 0 to 1")

@@ -14,7 +14,7 @@ Size = tuple[int, int]
 Head = Literal["one-to-many", "one-to-one"]
 Precision = Literal["fp32", "fp16"]
 
-_FOR_EVERY_FAMILY = {"size", "frame", "batch", "names", "classes", "trust", "repository"}
+_FOR_EVERY_FAMILY = {"size", "frame", "batch", "names", "classes", "trust", "repository", "stock"}
 
 log = logging.getLogger("foveal")
 
@@ -32,6 +32,7 @@ class Options:
     repository: StrPath | None = None
     head: Head | None = None
     cfg: StrPath | None = None
+    stock: bool = False
     anchor_sizes: Sequence[Sequence[float]] | None = None
     aspect_ratios: Sequence[float] | None = None
     mean: Sequence[float] | None = None
