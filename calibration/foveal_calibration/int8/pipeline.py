@@ -4,13 +4,13 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import onnx
 
 from foveal.errors import FovealError
-from foveal.files import StrPath, cache_folder, write_whole
+from foveal.files import StrPath, write_whole
+from foveal.files.cache import cache_scratch
 from foveal.onnx_files import save_model
 from foveal.spec import ModelSpec
 from foveal_calibration.float_models import load_fp32
@@ -59,11 +59,10 @@ def calibrate(
     work = sum(layer.multiply_adds for layer in layers)
     shares = {unit: unit.multiply_adds / work for unit in units}
     _check_share(sum(shares.values()), options.min_int8_share)
-    # Not the system's temporary folder, which is often held in memory.
-    with TemporaryDirectory(dir=cache_folder("calibration")) as scratch:
+    with cache_scratch() as scratch:
         count = options.max_images or _affordable(work, *_ALL_IMAGES)
-        samples = collect_samples(images, spec.input, Path(scratch, "images"), count, options.seconds)
-        samples, judge = _hold_out(source, spec, samples, options, labels, Path(scratch, "val"), count)
+        samples = collect_samples(images, spec.input, scratch / "images", count, options.seconds)
+        samples, judge = _hold_out(source, spec, samples, options, labels, scratch / "val", count)
         choices = fit_parameters(graph, units, samples, options.method)
         parameters = choices[0]
 

@@ -13,6 +13,7 @@ import torch
 
 from foveal.errors import FovealError
 from foveal.files import StrPath, cache_folder, check_output
+from foveal.files.cache import trim
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.onnx_files import save_model, spec_of
 from foveal_calibration.anchors.files import read_anchors
@@ -67,6 +68,7 @@ def finetune(
     saved = _state_file(
         start, examples, [schedule, options.freeze, options.mirror, options.seed, mixed, output]
     )
+    trim("finetune", keep=saved)  # Killed runs that were never taken up again.
     trainer = Trainer(network, objective, schedule, saved, mixed=mixed)
 
     before, after = validate(start), None
@@ -83,7 +85,7 @@ def finetune(
         if options.int8:
             trained, after = start, before
     save_model(trained, output)
-    saved.unlink()
+    saved.unlink(missing_ok=True)
     return Outcome(before, after)
 
 

@@ -1,15 +1,14 @@
 """The INT8 graph to train through. Its places and scales are calibration's, and stay as they are."""
 
 import math
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import onnx
 from msgspec.structs import replace
 
 from foveal.build.half import is_half, is_quantised
 from foveal.errors import FovealError
-from foveal.files import StrPath, cache_folder
+from foveal.files import StrPath
+from foveal.files.cache import cache_scratch
 from foveal.onnx_files import load_model, spec_of
 from foveal_calibration.int8.pipeline import calibrate
 from foveal_calibration.options import CalibrationOptions
@@ -18,8 +17,8 @@ from foveal_calibration.record import Calibration, weights_digest
 
 def calibrated(model: onnx.ModelProto, images: StrPath) -> onnx.ModelProto:
     """With every layer in INT8 that can be."""
-    with TemporaryDirectory(dir=cache_folder("calibration")) as scratch:
-        source, output = Path(scratch, "fp32.onnx"), Path(scratch, "int8.onnx")
+    with cache_scratch() as scratch:
+        source, output = scratch / "fp32.onnx", scratch / "int8.onnx"
         source.write_bytes(model.SerializeToString())
         calibrate(source, images, output, CalibrationOptions(max_loss=math.inf, min_int8_share=0))
         return load_model(output)[0]

@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from typing import Any
 
-from foveal.files import cache_folder, write_whole
+from foveal.files.cache import read_entry, write_entry
 
 
 def configure_build(trt: Any, config: Any, *, for_this_gpu: bool) -> None:
@@ -28,11 +28,10 @@ class Contexts:
         self._name = f"{hashlib.sha256(machine.encode() + plan).hexdigest()[:24]}.rtx"
         self._kernels = settings.create_runtime_cache()
         with suppress(OSError):
-            self._kernels.deserialize((cache_folder("kernels") / self._name).read_bytes())
+            self._kernels.deserialize(read_entry("kernels", self._name))
         settings.set_runtime_cache(self._kernels)
 
     def after_first_run(self, context: Any, stream: int) -> bool:
         """Keep the new kernels, and say whether a run can be captured."""
-        with suppress(OSError):
-            write_whole(cache_folder("kernels") / self._name, bytes(self._kernels.serialize()))
+        write_entry("kernels", self._name, bytes(self._kernels.serialize()))
         return bool(context.is_stream_capturable(stream))

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from foveal.errors import FovealError
-from foveal.files import cache_folder, write_whole
+from foveal.files.cache import read_entry, write_entry
 from foveal.gpu.records import declarations
 
 KERNEL_FOLDER = Path(__file__).parent / "kernels"
@@ -34,10 +34,9 @@ def load_cubin(architecture: str) -> bytes:
     key = hashlib.sha256(repr((source, _OPTIONS, version)).encode()).hexdigest()[:24]
     name = f"{architecture}-{key}.cubin"
     with suppress(OSError):
-        return (cache_folder("kernels") / name).read_bytes()
+        return read_entry("kernels", name)
     cubin = compile_cubin(source, architecture)
-    with suppress(OSError):  # A read-only home costs a second at each start, no more.
-        write_whole(cache_folder("kernels") / name, cubin)
+    write_entry("kernels", name, cubin)
     return cubin
 
 

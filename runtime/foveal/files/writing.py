@@ -1,26 +1,17 @@
-"""Where files go, and writing them whole or not at all."""
+"""Checking an output before the work starts, and writing it whole or not at all."""
 
 import os
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from foveal.errors import FovealError
+from foveal.files.scratch import scratch_folder, sweep_once
 from foveal.folders import IMAGE_SUFFIXES, files_below
 
 StrPath = str | os.PathLike[str]
 
 SPEC_SUFFIX = ".spec.json"
-
-
-def cache_folder(topic: str) -> Path:
-    """A folder for things that can be made again, under `FOVEAL_CACHE` or the user's cache."""
-    import platformdirs
-
-    folder = Path(os.environ.get("FOVEAL_CACHE") or platformdirs.user_cache_dir("foveal")) / topic
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def check_output(output: StrPath, inputs: Iterable[StrPath] = ()) -> None:
@@ -66,12 +57,11 @@ def replacing(output: StrPath) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         yield path  # A device or a pipe must be written to, not replaced.
         return
-    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
+    sweep_once(path.parent)
+    with scratch_folder(path.parent) as folder:
+        scratch = folder / f"partial{path.suffix}"
         yield scratch
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write_whole(output: StrPath, content: bytes) -> None:

@@ -1,0 +1,59 @@
+import os
+
+import pytest
+
+from foveal import Detector
+from foveal.files.cache import SIZE_LIMITS, cache_folder, read_entry, trim, write_entry
+
+NAMES = [f"sm_90-{digit * 24}.cubin" for digit in "0123"]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path))
+
+
+def old_file(path, size=0, second=1):
+    """Sparse, so that it can be as large as a real limit."""
+    path.touch()
+    os.truncate(path, size)
+    os.utime(path, (second, second))
+    return path
+
+
+def test_the_entry_that_was_used_longest_ago_goes_first(monkeypatch):
+    monkeypatch.setitem(SIZE_LIMITS, "kernels", 30)
+    for second, name in enumerate(NAMES[:3]):
+        old_file(cache_folder("kernels") / name, 10, second)
+    read_entry("kernels", NAMES[0])
+    write_entry("kernels", NAMES[3], bytes(10))
+    assert {path.name for path in cache_folder("kernels").iterdir()} == set(NAMES) - {NAMES[1]}
+
+
+def test_an_entry_larger_than_the_limit_stays_until_the_next(monkeypatch):
+    monkeypatch.setitem(SIZE_LIMITS, "kernels", 1)
+    for name in NAMES:
+        write_entry("kernels", name, b"cubin")
+        assert [path.name for path in cache_folder("kernels").iterdir()] == [name]
+
+
+def test_an_engine_goes_with_its_spec_whatever_its_gpu_and_the_users_files_stay():
+    folder, limit = cache_folder("engines/an-older-TensorRT"), SIZE_LIMITS["engines"]
+    old_file(folder / f"{'a' * 24}.engine", limit)
+    old_file(folder / f"{'a' * 24}.engine.spec.json")
+    own = old_file(folder / "site.engine", limit, second=0)
+    new = old_file(cache_folder("engines/this-TensorRT") / f"{'b' * 24}.engine", 1, second=0)
+    trim("engines", keep=new)
+    assert list(folder.iterdir()) == [own]
+    assert new.exists()
+
+
+def test_compiled_networks_are_bounded(blob_model):
+    pytest.importorskip("openvino")
+    old = old_file(cache_folder("openvino") / f"{'a' * 24}.openvino", SIZE_LIMITS["openvino"])
+    Detector(blob_model, backend="openvino").close()
+    (entry,) = cache_folder("openvino").iterdir()
+    assert entry != old
+    os.utime(entry, (1, 1))
+    Detector(blob_model, backend="openvino").close()
+    assert entry.stat().st_mtime > 1
