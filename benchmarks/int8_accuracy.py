@@ -75,7 +75,7 @@ def quantised_models(name, folder, peers):
     checkpoint, size = MODELS[name]
     fp32, ours, default = (folder / f"{name}{kind}.onnx" for kind in ("", ".int8", ".onnxruntime"))
     if not fp32.exists():
-        export(DATA / "models" / checkpoint, fp32, size=(size, size), names=NAMES.get(name))
+        export(DATA / "models" / checkpoint, fp32, size=(size, size), names=NAMES.get(name), stock=True)
     if not ours.exists():
         calibrate(fp32, CALIBRATION, ours)
     models, spec = {"FP32": fp32, "Foveal": ours}, load_model(fp32)[1]

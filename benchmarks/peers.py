@@ -82,7 +82,8 @@ def at_their_defaults(folder, frame):
 
         build_engine(ultralytics_export(folder, "onnx", nms=True), folder / "trtutils.engine", fp16=True)
         yield "trtutils, yolov8n", ours, YOLO8(folder / "trtutils.engine", conf_thres=0.25).end2end
-    yield "torchvision, RetinaNet-18", foveal(folder, RETINANET, frame=frame), _torchvision_retinanet()
+    retinanet = foveal(folder, RETINANET, frame=frame, stock=True)
+    yield "torchvision, RetinaNet-18", retinanet, _torchvision_retinanet()
 
 
 def _torchvision_retinanet():

@@ -167,7 +167,7 @@ def test_the_tensorrt_cache_has_the_models_scales_and_leaves_float_layers_out(ca
     ("source", "least_share"),
     [
         (("yolov8n.pt", "--size", "160"), 0.97),
-        (("retinanet_r18.pth", "--size", "128", "--names", "background,person,car,chair"), 0.95),
+        (("retinanet_r18.pth", "--stock", "--size", "128", "--names", "background,person,car,chair"), 0.95),
         (("yolo26n.pt", "--size", "128"), 0.9),
     ],
     ids=["yolov8n", "retinanet", "yolo26n"],
@@ -195,3 +195,11 @@ def test_yolov8n_meets_the_budget_on_real_images(exported, shared, tmp_path):
     for image in sorted((shared / "coco/val").iterdir())[:60]:
         (tmp_path / image.name).symlink_to(image)
     assert main(["eval", str(source), str(output), "--images", str(tmp_path)]) == 0
+
+
+def test_labels_that_the_float_model_fails_cannot_judge(calibrate, tmp_path):
+    coco = write_scenes(tmp_path / "val", range(100, 140))
+    for category, name in zip(coco["categories"], ("green", "red", "blue"), strict=True):
+        category["name"] = name
+    (labels := tmp_path / "val.json").write_text(json.dumps(coco))
+    assert "The FP32 model scores only 0.00 AP" in calibrate("--val", tmp_path / "val", "--labels", labels)

@@ -169,11 +169,26 @@ def test_a_checkpoint_equals_its_export_at_the_exports_size(exported, shared, tm
         (tmp_path / image.name).symlink_to(image)
     models = [
         shared / "models" / name,
-        exported(name, "--size", str(size), *(["--names", names] if names else [])),
+        exported(name, "--size", str(size), *(["--stock", "--names", names] if names else [])),
     ]
-    result = evaluate(models, tmp_path, shared / "coco/val.json", source={"names": names})
+    result = evaluate(models, tmp_path, shared / "coco/val.json", source={"names": names, "stock": True})
     checkpoint, export = result.models
     assert checkpoint.input_size == export.input_size == (size, size)
     assert checkpoint.accuracy.ap > 0
     assert export.accuracy.ap_change.value == pytest.approx(0, abs=0.05)
     assert export.agreement.matched.value == 1
+
+
+def test_losing_no_ap_from_none_is_no_pass(data):
+    models = [OnnxCpuNetwork(blob_detector(names=("green", "blue", "red")).SerializeToString())] * 2
+    (failure,) = evaluate(models, data / "images", data / "labels.json").failures
+    assert "the first model scores only 0.00 AP" in failure
+
+
+def test_a_class_that_the_labels_spell_in_two_ways_is_refused(data, tmp_path):
+    coco = json.loads((data / "labels.json").read_text())
+    coco["categories"].append({"id": 1, "name": "Red"})
+    coco["annotations"][0]["category_id"] = 1
+    (tmp_path / "labels.json").write_text(json.dumps(coco))
+    with pytest.raises(FovealError, match="boxes of both 'red' and 'Red'"):
+        evaluate([data / "first.onnx"], data / "images", tmp_path / "labels.json")

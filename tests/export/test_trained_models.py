@@ -19,14 +19,14 @@ from support.sources import (
 )
 
 FRAME_SIZES = {"landscape": (1280, 720), "portrait": (720, 1280), "odd": (1001, 463), "4K": (3840, 2160)}
-NAMES = ("--names", "background,person,car,chair")
+AS_TRAINED = ("--stock", "--names", "background,person,car,chair")
 
 
 TRAINED = {
     "yolov8n": ("yolov8n.pt", (640, 384), ()),
     "yolo26n": ("yolo26n.pt", (320, 320), ()),
     "yolo26n-one-to-one": ("yolo26n.pt", (320, 320), ("--head", "one-to-one")),
-    "retinanet": ("retinanet_r18.pth", (512, 512), NAMES),
+    "retinanet": ("retinanet_r18.pth", (512, 512), AS_TRAINED),
 }
 
 
@@ -82,7 +82,7 @@ def test_retinanet_for_a_camera_equals_torchvision_with_its_own_padding(shared, 
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("yolov8n.pt", ("--size", "320")), ("retinanet_r18.pth", ("--size", "320"))],
+    [("yolov8n.pt", ("--size", "320")), ("retinanet_r18.pth", ("--size", "320", "--stock"))],
 )
 def test_an_fp16_file_finds_the_same_objects_and_builds(exported, shared, name, options):
     half, full = exported(name, *options, "--precision", "fp16"), exported(name, *options)
@@ -98,7 +98,7 @@ def test_an_fp16_file_finds_the_same_objects_and_builds(exported, shared, name, 
     ("name", "options", "mean", "person", "within"),
     [
         ("yolov8n.pt", ("--size", "640"), 29.21, 54.80, 0.2),
-        ("retinanet_r18.pth", ("--size", "512", *NAMES), None, 23.49, 0.2),
+        ("retinanet_r18.pth", ("--size", "512", *AS_TRAINED), None, 23.49, 0.2),
         ("yolo26n.pt", ("--size", "640"), 30.36, 54.27, 0.3),
         ("yolo26n.pt", ("--size", "640", "--head", "one-to-one"), 29.73, 54.11, 0.3),
         ("yolov5n.pt", ("--size", "640"), 22.67, 44.54, 0.3),

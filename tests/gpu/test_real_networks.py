@@ -27,7 +27,7 @@ def name(request):
 
 @pytest.fixture
 def model(exported, name):
-    return exported(name, "--size", "512", "--batch", "4")
+    return exported(name, "--stock", "--size", "512", "--batch", "4")
 
 
 def assert_agrees(detector, model, photographs, *, half):
@@ -43,7 +43,7 @@ def test_pytorch(shared, name, model, photographs, precision, caplog):
     from foveal_export import open_checkpoint
     from foveal_export.torch_device import TorchDeviceNetwork
 
-    source = open_checkpoint(shared / "models" / name, size=512, batch=4)
+    source = open_checkpoint(shared / "models" / name, size=512, batch=4, stock=True)
     with Detector(TorchDeviceNetwork(source.network, source.spec, half=precision == "fp16")) as detector:
         assert_agrees(detector, model, photographs, half=precision == "fp16")
     assert "cannot run as a CUDA graph" not in caplog.text

@@ -50,7 +50,7 @@ def test_kernels_equal_the_cpu_path(request, family_model, pictures, names):
 
 def test_kernels_equal_the_cpu_path_on_trained_weights(request, exported, shared):
     photograph = min((shared / "coco" / "val").iterdir())
-    models = [exported(name, "--size", "320") for name in ("yolov8n.pt", "retinanet_r18.pth")]
+    models = [exported(name, "--size", "320", "--stock") for name in ("yolov8n.pt", "retinanet_r18.pth")]
     assert agree_between_the_kernels(request, [(model, photograph) for model in models]) == 2
 
 

@@ -43,7 +43,7 @@ def test_missing_or_damaged_probe(metadata):
 
 @pytest.mark.parametrize("name", ["yolov8n.pt", "retinanet_r18.pth"])
 def test_trained_model_passes_in_fp16(exported, name):
-    model, _ = load_model(exported(name, "--size", "320"))
+    model, _ = load_model(exported(name, "--size", "320", "--stock"))
     half = OnnxCpuNetwork(to_half(model).SerializeToString())
     check_probe(half, metadata_of(model), "fp16", "")
     with pytest.raises(FovealError, match="disagrees"):

@@ -150,7 +150,7 @@ def retinanet_source(build, folder, shared):
     size = (256, 192)
     model = seeded_torchvision(unweighted(build, min_size=size[1], max_size=size[0]), size)
     torch.save(model.state_dict(), folder / "retinanet.pth")
-    return Source(folder / "retinanet.pth", {"size": size}, torchvision_detector(model, size))
+    return Source(folder / "retinanet.pth", {"size": size, "stock": True}, torchvision_detector(model, size))
 
 
 def small_retinanet(classes=4, width=128, **arguments):
@@ -180,7 +180,7 @@ def ssd_source(build, folder, shared, whole=False):
         for level in model.head.classification_head.module_list:
             list(level.modules())[-1].bias[::4] += 5  # Mostly background, as in a trained model.
     torch.save(model if whole else model.state_dict(), folder / "ssd.pth")
-    return Source(folder / "ssd.pth", {}, torchvision_detector(model))
+    return Source(folder / "ssd.pth", {"stock": True}, torchvision_detector(model))
 
 
 @contextmanager
