@@ -1,10 +1,14 @@
 """The runtime's front door."""
 
+import ctypes
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
+from weakref import WeakSet
 
 from typing_extensions import Self, Unpack
 
@@ -26,6 +30,10 @@ class Overrides(TypedDict, total=False):
     multi_label: bool
     agnostic: bool
     objectness: float
+
+
+_SETTINGS = list(Overrides.__annotations__)
+_DETECTORS: "WeakSet[Detector]" = WeakSet()
 
 
 class Detector:
@@ -72,6 +80,28 @@ class Detector:
         self._standing: tuple[tuple[object, ...], Thresholds] | None = None
         self._lock = threading.Lock()
         self._pipeline: Pipeline | None = _pipeline_for(network, self._max_detections)
+        self._is_inherited = False
+        _DETECTORS.add(self)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Refuses what would have no effect. A subclass may have attributes of its own."""
+        if (
+            not name.startswith("_")
+            and name not in _SETTINGS
+            and type(self) is Detector
+            and self in _DETECTORS
+        ):
+            meant = [] if hasattr(self, name) else get_close_matches(name, _SETTINGS, 1, 0.5)
+            advice = f"Did you mean {meant[0]}?" if meant else f"Only {', '.join(_SETTINGS)} can."
+            raise AttributeError(f"A detector's {name} cannot be set. {advice}")
+        super().__setattr__(name, value)
+
+    def _after_fork(self) -> None:
+        """The parent's threads are gone, so nothing may wait for them, not even a library's destructor."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._pipeline))
+        self._lock, self._is_inherited = threading.Lock(), True
+        if self._pipeline:
+            self._pipeline.overlaps = False
 
     @property
     def max_detections(self) -> int:
@@ -136,12 +166,17 @@ class Detector:
     def _open_pipeline(self) -> Pipeline:
         if self._pipeline is None:
             raise FovealError("This detector is closed.")
+        if self._is_inherited and self.on_gpu:
+            raise FovealError(
+                "CUDA does not work in a forked process. Start the process with multiprocessing's spawn "
+                "method, and create the detector there."
+            )
         return self._pipeline
 
     def close(self) -> None:
         with self._lock:
             pipeline, self._pipeline = self._pipeline, None
-            if pipeline:
+            if pipeline and not self._is_inherited:
                 pipeline.close()
 
     def __enter__(self) -> Self:
@@ -149,6 +184,15 @@ class Detector:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _after_fork() -> None:
+    for detector in _DETECTORS:
+        detector._after_fork()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork.
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:

@@ -6,7 +6,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from foveal import file_limits
-from foveal.errors import FovealError
+from foveal.checksums import ONNX_KEY, checksum, read_onnx
+from foveal.errors import FovealError, raise_if_out_of_memory
 from foveal.files import StrPath, write_whole
 from foveal.probe import PROBE_KEY, make_probe
 from foveal.spec import ModelSpec
@@ -20,10 +21,11 @@ def is_exported(path: Path) -> bool:
 
 def load_model(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
     """A model whose graph holds together and gives the tensors that its spec describes."""
-    content = file_limits.GRAPH.read_bytes(path)
+    content = read_onnx(path)
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError as error:
+        raise_if_out_of_memory(error, path)
         raise FovealError(
             f"{path} is not an ONNX file, or is cut short. Copy it again, or make one with `foveal export`."
         ) from error
@@ -33,6 +35,7 @@ def load_model(path: StrPath) -> tuple[onnx.ModelProto, ModelSpec]:
         for tensor in model.graph.initializer:  # The checker lets data be longer than its shape.
             onnx.numpy_helper.to_array(tensor)
     except Exception as error:  # The checker's errors share no narrower base.
+        raise_if_out_of_memory(error, path)
         raise FovealError(f"{path} is damaged. Copy or export it again. ONNX said: {error}") from error
     return model, spec
 
@@ -75,5 +78,11 @@ def save_model(model: onnx.ModelProto, path: StrPath) -> None:
 
 
 def write_unchanged(model: onnx.ModelProto, spec: ModelSpec, path: StrPath) -> None:
-    write_whole(path, model.SerializeToString())
+    """Write the model with a new checksum, and its spec beside it."""
+    onnx.helper.set_model_props(
+        model, {key: text for key, text in metadata_of(model).items() if key != ONNX_KEY}
+    )
+    content, ending = model.SerializeToString(), onnx.ModelProto()
+    onnx.helper.set_model_props(ending, {ONNX_KEY: checksum(content)})
+    write_whole(path, content + ending.SerializeToString())  # Protobuf reads the two as one model.
     write_spec_beside(path, spec)

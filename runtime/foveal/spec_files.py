@@ -1,17 +1,19 @@
 """Where a spec is stored: in ONNX metadata, and in a file beside each model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from foveal import file_limits
+from foveal.checksums import checksum, checksums_in, is_damaged
 from foveal.errors import FovealError
 from foveal.files import SPEC_SUFFIX, StrPath, write_whole
 from foveal.spec import ModelSpec
 
 METADATA_KEY = "foveal.spec"
+_CHECKSUM_KEY = "engine_checksum"
 
 
 def spec_in_metadata(metadata: Mapping[str, str], model: StrPath) -> ModelSpec:
@@ -21,9 +23,28 @@ def spec_in_metadata(metadata: Mapping[str, str], model: StrPath) -> ModelSpec:
     return ModelSpec.from_json(metadata[METADATA_KEY])
 
 
-def write_spec_beside(model: StrPath, spec: ModelSpec) -> None:
+def write_spec_beside(model: StrPath, spec: ModelSpec, plan: bytes = b"") -> None:
+    """An engine must stay a plain plan, so its checksum goes in here."""
     if Path(model).is_file():
-        write_whole(f"{model}{SPEC_SUFFIX}", msgspec.json.format(spec.to_json()) + b"\n")
+        fields = msgspec.json.decode(spec.to_json()) | ({_CHECKSUM_KEY: checksum(plan)} if plan else {})
+        write_whole(f"{model}{SPEC_SUFFIX}", msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
+
+
+def _spec_texts(engine: Path) -> Iterator[str]:
+    for path in sorted(engine.parent.glob(f"*{SPEC_SUFFIX}")):
+        with suppress(FovealError, OSError):
+            yield file_limits.SPEC.read_text(path)
+
+
+def read_engine(engine: Path) -> bytes:
+    """The plan, checked against the checksums in its folder's spec files, whatever their names."""
+    plan = engine.read_bytes()
+    if is_damaged(plan, [each for text in _spec_texts(engine) for each in checksums_in(text.encode())]):
+        raise FovealError(
+            f"{engine} is damaged: it does not match the checksum in its spec file. Copy it again, with "
+            f"{engine.name}{SPEC_SUFFIX}, or run `foveal build` again."
+        )
+    return plan
 
 
 def find_spec(engine: Path, input_name: str) -> ModelSpec:
@@ -33,9 +54,11 @@ def find_spec(engine: Path, input_name: str) -> ModelSpec:
             f"{engine} was not built from a model that Foveal exported. "
             "Make one with `foveal export`, then `foveal build`."
         )
-    for path in sorted(engine.parent.glob(f"*{SPEC_SUFFIX}")):
-        with suppress(FovealError, OSError):
-            spec = ModelSpec.from_json(file_limits.SPEC.read_text(path))
+    for text in _spec_texts(engine):
+        with suppress(FovealError, msgspec.DecodeError, RecursionError):
+            fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            fields.pop(_CHECKSUM_KEY, None)
+            spec = ModelSpec.from_json(msgspec.json.encode(fields))
             if spec.input_name == input_name:
                 return spec
     raise FovealError(

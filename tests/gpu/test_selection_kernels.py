@@ -134,6 +134,14 @@ def test_top_k_carries_across_chunks(top_k):
     spec, outputs = with_candidates(5000, selection=Selection(1, True, 5000, top_k))
     (found,) = on_both_paths(spec, outputs)
     assert len(found) == (1500 if top_k[0] == "level" else 8 * 200)
+    assert found.truncated
+
+
+@pytest.mark.parametrize("limit", [32, 1024])
+def test_only_a_real_cut_is_flagged(limit):
+    for count in (limit, limit + 1):
+        (found,) = on_both_paths(*with_candidates(count), multi_label=True, max_detections=limit)
+        assert (len(found), found.truncated) == (limit, count > limit)
 
 
 @pytest.mark.parametrize("classes", [1, 1203])

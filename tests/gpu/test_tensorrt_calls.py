@@ -11,6 +11,7 @@ from foveal import Detector, FovealError
 from foveal.build.half import is_half
 from foveal.build.installed import load_library
 from foveal.cli import main
+from foveal.errors import OutOfMemoryError
 from foveal.networks.tensorrt import TensorRTNetwork
 from foveal.onnx_files import load_model, save_model
 from support.blobs import blob_detector, blob_frame
@@ -191,12 +192,29 @@ def test_miscompiled_engine_is_not_written(tensorrt, blob_model, engine, capsys,
     assert engine.read_bytes() == b"the engine in use"
 
 
-def test_auto_leaves_a_miscompiled_engine_for_the_next_back_end(
-    tensorrt, blob_model, tmp_path, monkeypatch, caplog
-):
-    monkeypatch.setattr("foveal.build.engines.cache_folder", lambda _: tmp_path)
+def test_auto_leaves_a_miscompiled_engine_for_the_next_back_end(tensorrt, blob_model, caplog):
     tensorrt.spoil = lambda outputs: outputs | {"box": outputs["box"] + 0.1}
     with pytest.raises(FovealError, match="disagrees with the ONNX file"):
         Detector(blob_model, backend="tensorrt")
     assert Detector(blob_model).description == "ONNX Runtime on the CPU"
     assert "The tensorrt back end failed" in caplog.text
+
+
+def test_a_cached_engine_is_kept_when_memory_runs_out(tensorrt, blob_model, monkeypatch):
+    def fail(*_):
+        raise OutOfMemoryError("out of memory")
+
+    Detector(blob_model).close()
+    monkeypatch.setattr("foveal.networks.tensorrt.DeviceMemory", fail)
+    monkeypatch.setattr("foveal.build.engines.build_engine", lambda *_, **__: pytest.fail("built again"))
+    with pytest.raises(OutOfMemoryError):
+        Detector(blob_model)
+
+
+def test_a_flipped_byte_in_an_engine_is_refused(tensorrt, blob_model, engine):
+    assert build(blob_model, engine) == 0
+    plan = bytearray(engine.read_bytes())
+    plan[len(plan) // 2] ^= 1
+    engine.write_bytes(plan)
+    with pytest.raises(FovealError, match="does not match the checksum"):
+        Detector(engine)

@@ -69,6 +69,51 @@ def test_threads(detect):
     assert [each.boxes[0, 0] for each in found] == [column % 8 * 16 for column in range(64)]
 
 
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("conf", "Did you mean confidence"), ("iou_thres", "mean iou"), ("gpu", "Only confidence")],
+)
+def test_an_attribute_that_would_do_nothing_is_refused(detect, name, advice):
+    with pytest.raises(AttributeError, match=advice):
+        setattr(detect, name, 1)
+
+
+def test_selecting_by_label(detect):
+    found = detect(FRAME)
+    for index in (found.labels == "red", "red"):
+        with pytest.raises(FovealError, match=r"np\.isin\(found\.labels"):
+            found[index]
+    with pytest.raises(FovealError, match="one dimension"):
+        found[None]
+    assert found[np.isin(found.labels, "red")].labels == ["red"]
+
+
+def test_a_cut_by_max_detections_is_flagged(blob_model):
+    results = [Detector(blob_model, backend="cpu", max_detections=limit)(FRAME) for limit in (1, 2)]
+    assert [(len(found), found.truncated) for found in results] == [(1, True), (2, False)]
+
+
+FORKING = """
+import os, sys, numpy, foveal
+frames = [numpy.full((64, 128, 3), (0, 0, 255), "u1")] * 9
+detect = foveal.Detector(sys.argv[1], backend=sys.argv[2])
+before = sum(map(len, detect.batch(frames)))
+if not (child := os.fork()):
+    print(before, sum(map(len, detect.batch(frames))), flush=True)
+    detect.close()
+    sys.exit()
+print(os.waitpid(child, 0)[1], sum(map(len, detect.batch(frames))))
+"""
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("openvino", marks=pytest.mark.desktop)])
+def test_a_forked_child_detects_closes_and_exits(blob_model, backend):
+    said = subprocess.check_output(
+        [sys.executable, "-c", FORKING, blob_model, backend], text=True, timeout=60
+    )
+    assert said.split() == ["288", "288", "0", "288"]
+
+
 def test_closed(detect):
     detect.close()
     with pytest.raises(FovealError, match="closed"):

@@ -6,4 +6,4 @@ def assert_same_detections(found, expected):
     assert found.class_ids.tolist() == expected.class_ids.tolist()
     np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-5, atol=1e-7)
     np.testing.assert_allclose(found.boxes, expected.boxes, rtol=1e-4, atol=1e-2)
-    assert found.overflowed == expected.overflowed
+    assert (found.overflowed, found.truncated) == (expected.overflowed, expected.truncated)

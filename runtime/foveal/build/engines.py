@@ -3,14 +3,15 @@
 import hashlib
 import logging
 import re
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foveal.build.installed import INSTALL_HINT, installed_module, load_library
 from foveal.build.targets import BuildOptions, Target
-from foveal.errors import FovealError
+from foveal.errors import FovealError, OutOfMemoryError
 from foveal.files import StrPath, cache_folder, check_output, write_whole
+from foveal.files.cache import mark_used, trim
 from foveal.gpu.presence import has_gpu
 from foveal.spec_files import write_spec_beside
 
@@ -64,7 +65,7 @@ def build_engine(
             "The engine has not been run: that needs a GPU and %s for Python on this machine.", target
         )
     write_whole(output, plan)
-    write_spec_beside(output, spec)
+    write_spec_beside(output, spec, plan)
     return recipe
 
 
@@ -74,9 +75,14 @@ def cached_network(model: Path, gpu: int) -> "TensorRTNetwork":
 
     digest = hashlib.sha256(model.read_bytes()).hexdigest()[:24]
     engine = cache_folder(f"engines/{_machine(load_library().target, _device(gpu))}") / f"{digest}.engine"
-    with suppress(FovealError, FileNotFoundError):  # A damaged one is built again.
+    mark_used(engine)
+    try:
         return TensorRTNetwork(engine, gpu)
-    build_engine(model, engine, gpu=gpu)
+    except OutOfMemoryError:
+        raise
+    except (FovealError, FileNotFoundError):  # A damaged one is built again.
+        build_engine(model, engine, gpu=gpu)
+    trim("engines", keep=engine)
     return TensorRTNetwork(engine, gpu)
 
 

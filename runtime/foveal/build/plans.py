@@ -12,7 +12,7 @@ from typing import NamedTuple
 from foveal.build.targets import Target
 from foveal.errors import BackendError, FovealError
 from foveal.spec import ModelSpec
-from foveal.spec_files import find_spec
+from foveal.spec_files import find_spec, read_engine
 
 _HEADER = struct.Struct("<4s12xQ3B")  # Magic, total size, and TensorRT's version.
 _RTX_MAGIC = b"vtrt"
@@ -80,7 +80,7 @@ def explain_refusal(path: Path, plan: bytes, here: Target, gpu_name: str, said: 
 
 def describe_engine(path: Path) -> tuple[ModelSpec, dict[str, str]]:
     """The engine's spec, and facts to show."""
-    plan = path.read_bytes()
+    plan = read_engine(path)
     check_whole(path, plan)
     input_name = re.search(rb"images_[0-9a-f]{16}", plan)
     spec = find_spec(path, input_name[0].decode() if input_name else "")

@@ -29,14 +29,15 @@ class Postprocessor:
         found = find_candidates(outputs, self._spec, self._reported, thresholds)
         if not len(found.ranks):
             return Detections(found.boxes.copy(), found.ranks.copy(), self._class_ids[:0].copy(), self._names)
-        order = _best_first(found.ranks)
+        order, limit = _best_first(found.ranks), self._max_detections
         if selection.top_k and len(order) > selection.top_k[1]:
             groups = found.levels if selection.top_k[0] == "level" else found.classes
             order = order[_place_in_group(groups[order]) < selection.top_k[1]]
         boxes, classes = found.boxes.take(order, axis=0), found.classes[order]
         if selection.clip_before_nms:
             boxes = placement.clip(boxes)
-        kept = suppress(boxes, None if thresholds.agnostic else classes, thresholds.iou, self._max_detections)
+        survivors = suppress(boxes, None if thresholds.agnostic else classes, thresholds.iou, limit + 1)
+        kept = survivors[:limit]
         ranks = found.ranks[order[kept]]
         return Detections(
             placement.to_frame(boxes.take(kept, axis=0)),
@@ -44,6 +45,7 @@ class Postprocessor:
             self._class_ids[classes[kept]],
             self._names,
             overflowed=len(found.ranks) > MAX_CANDIDATES,
+            truncated=len(survivors) > limit or len(order) < len(found.ranks),
         )
 
 

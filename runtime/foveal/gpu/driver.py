@@ -9,7 +9,7 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 from foveal.arrays import Array
-from foveal.errors import FovealError
+from foveal.errors import FovealError, OutOfMemoryError
 from foveal.gpu.presence import has_gpu
 
 _HINTS = {
@@ -28,7 +28,8 @@ def _call(function: Any, *arguments: object) -> Any:
     result = function(*arguments)
     if result[0]:
         name = result[0].name
-        raise FovealError(f"{function.__name__} failed with {name}.{_HINTS.get(name, '')}")
+        kind = OutOfMemoryError if name == "CUDA_ERROR_OUT_OF_MEMORY" else FovealError
+        raise kind(f"{function.__name__} failed with {name}.{_HINTS.get(name, '')}")
     return result[1] if len(result) > 1 else None
 
 

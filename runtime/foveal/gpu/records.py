@@ -133,7 +133,8 @@ class Source(Structure):
 class Job(Structure):
     """What varies from one image to the next. `source.width` column taps follow it, then the row taps.
 
-    `keys` holds the candidates. `found_totals` receives the number of detections, then of candidates.
+    `keys` holds the candidates. `found_totals` receives the number of detections, the number of
+    candidates, and whether a limit cut them.
     """
 
     _fields_ = _fields(

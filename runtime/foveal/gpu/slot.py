@@ -41,7 +41,7 @@ class Slot:
         self._boxes = self._result("found_boxes", (workspace.max_detections, 4), np.float32)
         self._scores = self._result("found_scores", (workspace.max_detections,), np.float32)
         self._ids = self._result("found_ids", (workspace.max_detections,), np.int32)
-        self._totals = self._result("found_totals", (2,), np.int32)
+        self._totals = self._result("found_totals", (3,), np.int32)
 
     def _result(self, field: str, shape: tuple[int, ...], dtype: type) -> list[Array]:
         # The kernel writes the few results straight to host memory, which saves a copy's latency.
@@ -79,7 +79,7 @@ class Slot:
         """The finished batch's results. None if its candidates did not fit: they will on a second run."""
         found = []
         for image in range(batch):
-            count, candidates = self._totals[image].tolist()
+            count, candidates, truncated = self._totals[image].tolist()
             if candidates > self._key_capacity:
                 self._reserve_keys(2 * max(int(totals[1]) for totals in self._totals[:batch]))
                 return None
@@ -90,6 +90,7 @@ class Slot:
                     self._ids[image][:count].copy(),
                     self._names,
                     candidates > MAX_CANDIDATES,
+                    truncated > 0,
                 )
             )
         return found

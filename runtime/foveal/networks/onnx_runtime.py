@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from foveal import file_limits
 from foveal.arrays import Array, Floats
+from foveal.checksums import read_onnx
 from foveal.cores import usable_cores
-from foveal.errors import FovealError
+from foveal.errors import FovealError, raise_if_out_of_memory
 from foveal.files import StrPath
 from foveal.networks import HostNetwork, Tensor
 from foveal.networks.backends import has_quantisers
@@ -56,6 +56,7 @@ def open_session(
         with redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
             return onnxruntime.InferenceSession(content, options, list(providers))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        raise_if_out_of_memory(error, _name(model))
         raise FovealError(
             f"{_name(model)} is not an ONNX file that runs, or is cut short. Copy it again, or make one "
             f"with `foveal export`. ONNX Runtime said: {error}"
@@ -63,7 +64,7 @@ def open_session(
 
 
 def _read(model: StrPath | bytes) -> bytes:
-    return model if isinstance(model, bytes) else file_limits.GRAPH.read_bytes(model)
+    return model if isinstance(model, bytes) else read_onnx(model)
 
 
 def _name(model: StrPath | bytes) -> StrPath:

@@ -9,11 +9,11 @@ import numpy as np
 from foveal.build import rtx
 from foveal.build.installed import load_library
 from foveal.build.plans import explain_refusal, origin
-from foveal.errors import BackendError, FovealError
+from foveal.errors import BackendError, FovealError, raise_if_out_of_memory
 from foveal.gpu.driver import Device, DeviceMemory
 from foveal.networks import DeviceNetwork, Tensor
 from foveal.spec import MAX_BATCH, ModelSpec
-from foveal.spec_files import find_spec
+from foveal.spec_files import find_spec, read_engine
 
 _DTYPES = {"FLOAT": np.float32, "HALF": np.float16}
 
@@ -22,7 +22,7 @@ class TensorRTNetwork(DeviceNetwork):
     """The engine at `path`. Give `plan` and `spec` for one that has not been written yet."""
 
     def __init__(self, path: Path, gpu: int = 0, *, plan: bytes = b"", spec: ModelSpec | None = None) -> None:
-        plan = plan or path.read_bytes()
+        plan = plan or read_engine(path)
         self._path = path
         self._library = library = load_library()
         built = origin(plan)
@@ -37,7 +37,9 @@ class TensorRTNetwork(DeviceNetwork):
                 runtime.DLA_core = dla
             self._engine = engine = runtime.deserialize_cuda_engine(plan)
             if engine is None:
-                raise explain_refusal(path, plan, library.target, device.name, library.take_errors())
+                said = library.take_errors()
+                raise_if_out_of_memory(said, path)
+                raise explain_refusal(path, plan, library.target, device.name, said)
             self._read_tensors(spec)
             self._scratch = DeviceMemory(device, engine.device_memory_size_v2)
             if library.target.rtx:
@@ -100,7 +102,9 @@ class TensorRTNetwork(DeviceNetwork):
 
     def _require(self, succeeded: bool) -> None:
         if not succeeded:
-            raise BackendError(f"TensorRT could not run the engine. It said: {self._library.take_errors()}")
+            said = self._library.take_errors()
+            raise_if_out_of_memory(said, self._path)
+            raise BackendError(f"TensorRT could not run the engine. It said: {said}")
 
     def close(self) -> None:
         with self._device:

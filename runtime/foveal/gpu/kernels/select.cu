@@ -1,7 +1,7 @@
 // Candidates to detections: exact greedy NMS, one block for each image.
 //
-// Candidates are taken a chunk at a time, best first, one for each thread. The work stops at the detection
-// limit, so most of a crowded image's candidates are never sorted.
+// Candidates are taken a chunk at a time, best first, one for each thread. The work stops just past the
+// detection limit, so most of a crowded image's candidates are never sorted.
 
 constexpr int CHUNK = SELECT_THREADS, CHUNK_BITS = 10, WARPS = CHUNK / WARP;
 static_assert(CHUNK == 1 << CHUNK_BITS, "one histogram bin for each thread");
@@ -100,7 +100,7 @@ __device__ inline int suppress_chunk(const Box& box, int rival_class, bool live,
     if (lane == 0) entrants[warp] = live_lanes, fallen[warp] = 0;
     __syncthreads();
     int place = -1;
-    for (int turn = 0; turn * WARP < count && kept < limit; ++turn) {
+    for (int turn = 0; turn * WARP < count && kept <= limit; ++turn) {
         if (!entrants[turn]) continue;
         const Box entrant = boxes[turn * WARP + lane];
         const int entrant_class = classes[turn * WARP + lane];
@@ -148,6 +148,7 @@ __device__ inline Box to_frame(const Box& box, const Source& source) {
 
 extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __restrict__ constants, char* jobs) {
     __shared__ Key chunk[CHUNK];
+    __shared__ unsigned past_top_k;
     const Model& model = *constants;
     const int image = blockIdx.y, thread = threadIdx.x, limit = model.max_detections;
     const Job& job = job_of(model, jobs, image);
@@ -165,9 +166,11 @@ extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __r
     if (grouped)
         for (int group = thread; group < model.groups; group += CHUNK) group_counts[group] = 0;
 
+    if (thread == 0) past_top_k = 0;
+
     int kept = 0;
     Key ceiling = ~Key(0);
-    for (int taken = 0; taken < considered && kept < limit;) {
+    for (int taken = 0; taken < considered && kept <= limit;) {
         const Key floor = total - taken <= CHUNK ? 0 : next_floor(keys, total, ceiling);
         const int count = min(sort_chunk(chunk, keys, total, floor, ceiling), considered - taken);
         bool live = thread < count;
@@ -180,7 +183,9 @@ extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __r
         if (model.clip_before_nms) box = clip(box, source);
         if (grouped) {
             const int group = model.grouping == GROUP_CLASS ? class_index : level_of(model, box_index);
-            live = within_top_k(group_counts, group, live, model.top_k);
+            const bool within = within_top_k(group_counts, group, live, model.top_k);
+            if (live && !within) atomicOr(&past_top_k, 1u);
+            live = within;
         }
         if (settings.iou < 1.f)
             for (int i = 0; i < kept && live; ++i)
@@ -202,5 +207,6 @@ extern "C" __global__ void __launch_bounds__(CHUNK) select_best(const Model* __r
         unsigned* totals = reinterpret_cast<unsigned*>(job.found_totals);
         totals[0] = min(kept, limit);
         totals[1] = job.candidates;
+        totals[2] = kept > limit || past_top_k || total > MAX_CANDIDATES;
     }
 }

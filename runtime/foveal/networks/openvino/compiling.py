@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from foveal import file_limits
+from foveal.checksums import checksum
 from foveal.cores import usable_cores
-from foveal.errors import BackendError, FovealError
-from foveal.files import cache_folder, write_whole
+from foveal.errors import BackendError, FovealError, raise_if_out_of_memory
+from foveal.files.cache import read_entry, write_entry
 from foveal.networks.openvino import ov
 from foveal.networks.openvino.network import (
     Compiled,
@@ -34,18 +34,13 @@ def cached_network(path: Path) -> OpenVinoNetwork:
     """Only a network that has passed the model's probe on this kind of processor enters the cache."""
     name = f"{_cache_key(file_limits.GRAPH.read_bytes(path))}.openvino"
     with suppress(OSError, RuntimeError, msgspec.DecodeError, FovealError):  # It is compiled again.
-        stored = (cache_folder("openvino") / name).read_bytes()
-        if stored[:4] == _checksum(stored[4:]):
-            return OpenVinoNetwork(msgspec.msgpack.decode(stored[4:], type=Compiled), usable_cores())
+        recorded, _, content = read_entry("openvino", name).partition(b"\n")
+        if recorded == checksum(content).encode():
+            return OpenVinoNetwork(msgspec.msgpack.decode(content, type=Compiled), usable_cores())
     compiled, network = _compile_and_check(path)
-    with suppress(OSError):  # A read-only home costs a second at each start, no more.
-        content = msgspec.msgpack.encode(compiled)
-        write_whole(cache_folder("openvino") / name, _checksum(content) + content)
+    content = msgspec.msgpack.encode(compiled)
+    write_entry("openvino", name, checksum(content).encode() + b"\n" + content)
     return network
-
-
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content).to_bytes(4, "little")
 
 
 def _cache_key(content: bytes) -> str:
@@ -78,6 +73,7 @@ def _compile_and_check(path: Path) -> tuple[Compiled, OpenVinoNetwork]:
         network = OpenVinoNetwork(compiled, usable_cores())
         check_probe(network, metadata_of(model), compiled.precision, remedy)
     except RuntimeError as error:
+        raise_if_out_of_memory(error, path)
         said = " ".join(str(error).split())[-300:]
         raise BackendError(f"OpenVINO cannot run {path}. {remedy} It said: {said}") from error
     return compiled, network
