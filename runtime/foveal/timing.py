@@ -61,13 +61,11 @@ def latencies(detector: Detector, frames: Sequence[Any], seconds: float) -> dict
     return {stage: Latency.of(costs) for stage, costs in samples.items()}
 
 
-def throughput(
-    detector: Detector, frames: Sequence[Any], batch: int, seconds: float, *, live: bool = False
-) -> float:
-    """Frames a second, as for a file, which is read ahead, or for `live` cameras, which are not."""
+def throughput(detector: Detector, frames: Sequence[Any], batch: int, seconds: float) -> float:
+    """Frames a second when the next batch is always ready."""
 
     def count(batches: Iterable[list[Any]]) -> int:
-        return sum(map(len, map(detector.batch, batches) if live else detector.stream(batches)))
+        return sum(map(len, detector.stream(batches)))
 
     count([[frames[0]] * batch] * _WARM_UP_CALLS)
     start = perf_counter()
