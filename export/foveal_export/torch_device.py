@@ -28,6 +28,7 @@ class TorchDeviceNetwork(DeviceNetwork):
         dtype = torch.float16 if half else torch.float32
         self._module = copy.deepcopy(module).eval().to(self._device, dtype)
         self._module.to(memory_format=torch.channels_last)
+        self._tuned_batches = {1}
         self._views: dict[tuple[str, int], torch.Tensor] = {}
         with torch.cuda.device(gpu):
             # A captured run keeps using the memory that it freed, so nothing else may be given that memory.
@@ -43,6 +44,10 @@ class TorchDeviceNetwork(DeviceNetwork):
 
     def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
         images, *outputs = (self._view(name, addresses[name])[:batch] for name in self.tensors)
+        if batch not in self._tuned_batches:  # Tuning empties torch's cache, so it is kept out of the pool.
+            self._tuned_batches.add(batch)
+            with torch.inference_mode():
+                self._forward(torch.zeros_like(images))
         with (
             torch.inference_mode(),
             # The pool first: on a capturing stream it looks for a capture of torch's own.
