@@ -30,9 +30,10 @@ class Worker:
         result.parent.mkdir(parents=True, exist_ok=True)
         unfinished = result.with_suffix(".part")
         try:
-            with CameraLoop(self.detector, [job["video"]], [JsonLines(unfinished)]) as loop:
+            lines = JsonLines(unfinished, overwrite=True)  # A killed worker may have left anything there.
+            with CameraLoop(self.detector, [job["video"]], [lines]) as loop:
                 frames = sum(1 for _ in loop)
-            if loop.state.outputs[0].lost:
+            if lines.lost:
                 raise FovealError(f"Cannot write all of {unfinished}.")
         except FovealError as error:  # One damaged recording should not end the job.
             return {"frames": 0, "error": str(error)}

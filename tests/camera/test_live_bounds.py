@@ -14,6 +14,7 @@ from foveal import Detector
 from foveal.camera import Camera, CameraLoop
 from foveal.outputs import JsonLines
 from support.blobs import blob_frame
+from support.browser import Browser
 from support.cameras import H264, Command, HookedNetwork, more_arrive, moving_blob, running, write_clip
 from support.servers import (
     HOST,
@@ -123,6 +124,26 @@ def test_sigterm_exits_within_two_seconds(blob_model, clip, state):
             status, seconds = command.finish(signal.SIGTERM)
     print(f"\n{state}: exit in {seconds:.2f} s", end="")
     assert status == 0
+    assert seconds < 2
+
+
+@pytest.mark.parametrize("frozen", ["publisher", "service"])
+def test_the_page_dims_an_old_picture_within_two_seconds(blob_model, clip, frozen):
+    port = free_port()
+    with (
+        RtspServer() as server,
+        Publisher(clip, server.url("a")) as publisher,
+        Command(blob_model, "--source", server.url("a"), "--web", port) as command,
+        Browser() as browser,
+    ):
+        command.wait_for_log("decoded on")
+        browser.open(f"http://{HOST}:{port}/")
+        wait_until(lambda: browser.evaluate("document.querySelector('canvas').dataset.frame"), "a picture")
+        (publisher if frozen == "publisher" else command).process.send_signal(signal.SIGSTOP)
+        started = time.monotonic()
+        wait_until(lambda: browser.texts(".old .age"), "the picture to dim")
+        seconds = time.monotonic() - started
+    print(f"\nfrozen {frozen}: dimmed after {seconds:.2f} s", end="")
     assert seconds < 2
 
 

@@ -7,13 +7,14 @@ import pytest
 
 from foveal import Detector, FovealError
 from foveal.camera import Camera, CameraLoop, live_feed
+from foveal.outputs import JsonLines
 from foveal.outputs.base import QueuedOutput
 from foveal.sources import open_source
 from foveal.sources.base import LoginError
 from support.blobs import blob_frame
-from support.cameras import HandFedSource, HookedNetwork, moving_blob, running
+from support.cameras import HandFedSource, HookedNetwork, moving_blob, read_lines, running
 from support.emulator import passes
-from support.servers import HOST, ffmpeg, free_port, require, wait_until
+from support.servers import HOST, PATIENCE, ffmpeg, free_port, require, wait_until
 
 STILL = blob_frame({(1, 1): "red"})
 
@@ -208,6 +209,47 @@ def test_leaving_early_ends_every_thread(blob_model, clip):
     with Detector(blob_model, backend="cpu") as detector, CameraLoop(detector, [clip]) as loop:
         next(iter(loop))
     wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_break_with_no_block_ends_every_thread_and_finishes_the_outputs(blob_model, clip, tmp_path):
+    before = set(threading.enumerate())
+    with Detector(blob_model, backend="cpu") as detector:
+        loop = CameraLoop(detector, [clip], [JsonLines(tmp_path / "out.jsonl")])
+        for _ in loop:
+            break
+    assert 0 < len(read_lines(tmp_path / "out.jsonl")) == loop.state.cameras[0].results < 40
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_inside_a_block_the_loop_goes_on_after_a_break(detector, clip):
+    with CameraLoop(detector, [clip]) as loop:
+        first = next(iter(loop))
+        assert [result.capture.index for result in (first, *loop)] == list(range(40))
+
+
+@pytest.mark.parametrize("busy", [False, True], ids=["idle", "inside an inference"])
+def test_closing_from_another_thread_ends_the_run(blob_model, rig, tmp_path, busy):
+    inferring, released = threading.Event(), threading.Event()
+    network = HookedNetwork(blob_model, lambda _: (inferring.set(), busy and released.wait()))
+    loop = CameraLoop(Detector(network), cameras("a"), [JsonLines(tmp_path / "out.jsonl")], opener=rig)
+    (runner := threading.Thread(target=loop.run, daemon=True)).start()
+    rig.connection("a").send(STILL)
+    wait_until(lambda: inferring.is_set() if busy else loop.state.cameras[0].results)
+    threading.Timer(0.1, released.set).start()
+    loop.close()
+    assert len(read_lines(tmp_path / "out.jsonl")) == 1
+    runner.join(PATIENCE)
+    assert not runner.is_alive()
+
+
+def test_a_camera_fails_while_its_region_is_outside_its_frames(detector, rig):
+    camera = Camera("rtsp://a", "a", timeout=600, region=(200, 0, 256, 128))
+    with running(detector, [camera, *cameras("other")], opener=rig) as (loop, _):
+        status = loop.state.cameras[0]
+        for scale, state in ((1, "failed"), (2, "running"), (1, "failed"), (2, "running")):
+            rig.connection("a").send(blob_frame({}, scale))
+            wait_until(lambda state=state: status.state == state, state)
+            assert ("outside the 128x64 frame" in status.error) == (state == "failed")
 
 
 def test_two_sources_cannot_share_a_name(detector, clip):

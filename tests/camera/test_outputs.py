@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from foveal import Detections, FovealError
+from foveal.frames import Frame
 from foveal.outputs import JsonLines, Recording, recording, to_supervision
 from foveal.outputs.drawing import draw
 from foveal.outputs.results import RunState
@@ -29,7 +30,6 @@ def decoded(path):
 def write_all(output, results):
     with output:
         for result in results:
-            wait_until(lambda: output.has_room)
             output.write(result)
     return output
 
@@ -48,12 +48,28 @@ def test_any_name_stays_one_line_of_json():
     assert json.loads(line)["detections"][0]["label"] == "человек"
 
 
-def test_a_live_run_appends_after_half_a_line_and_a_file_run_replaces(tmp_path):
+def test_a_live_run_appends_after_half_a_line(tmp_path):
     (path := tmp_path / "out.jsonl").write_bytes(b'{"earlier":1}\n{"cut')
     write_all(JsonLines(path), [make_result()])
     assert path.read_bytes().splitlines() == [b'{"earlier":1}', b'{"cut', make_result().to_json()]
-    write_all(JsonLines(path), [make_result(7, "video")])
-    assert [line["frame"] for line in read_lines(path)] == [7]
+
+
+def test_a_direct_write_waits_for_room_even_with_live_results(tmp_path):
+    results = [make_result(index, pixels=np.zeros((720, 1280, 3), np.uint8)) for index in range(60)]
+    recorded = write_all(Recording(tmp_path / "out.mp4"), results)
+    assert (len(decoded(tmp_path / "out.mp4")), recorded.lost) == (60, 0)
+    with pytest.raises(FovealError, match="is closed"):
+        recorded.write(results[0])
+
+
+@pytest.mark.parametrize(("longest_side", "shape", "left"), [(None, (64, 256), 32), (128, (32, 128), 16)])
+def test_a_squeezed_frame_is_drawn_in_its_true_shape(longest_side, shape, left):
+    result = make_result()
+    result.capture.pixels = Frame(blob_frame({}), pixel_aspect=2)
+    picture = result.annotated(longest_side)
+    assert picture.shape[:2] == shape
+    lower_edge = picture[shape[0] // 2 - 1].any(axis=1).nonzero()[0]
+    assert (lower_edge[0], lower_edge[-1]) == (left, 2 * left - 1)
 
 
 def test_a_full_disk_leaves_whole_lines_counts_the_rest_and_fails_a_file_run(blob_model, clip):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -40,6 +41,40 @@ def test_a_video_to_json_lines_and_a_recording(run, clip, tmp_path):
     assert frame_count(tmp_path / "o.mp4") == 40
 
 
+def test_a_damaged_video_finishes_every_output_and_fails(run, shared, tmp_path):
+    outputs = ("--json", tmp_path / "o.jsonl", "--save", tmp_path / "o.mp4")
+    for _ in range(2):  # The second run replaces the first one's files.
+        status, _, log = run("--source", shared / "faults/video/cut.mp4", "--name", "cut", *outputs)
+        count = len(read_lines(tmp_path / "o.jsonl"))
+        assert (status, frame_count(tmp_path / "o.mp4")) == (1, count)
+        assert 0 < count < 50
+        assert re.search(rf"cut: {count} frames in .* s, {50 - count} dropped", log)
+        assert "left as it was" not in log
+        assert log.splitlines()[-1].startswith("foveal: cut: ")
+
+
+def test_an_image_that_the_region_misses_fails_the_run(run, photos):
+    cv2.imwrite(str(photos / "b.png"), blob_frame({}))
+    status, printed, log = run("--source", photos, "--region", "200,0,256,128")
+    assert (status, len(printed.splitlines()), "outside the 128x64 frame" in log) == (1, 2, True)
+
+
+@pytest.mark.parametrize(("others", "expected"), [((), 1), (("--web", 0), 1), (("--save", "o.mp4"), 0)])
+def test_a_live_run_that_kept_no_result_fails(run, tmp_path, monkeypatch, others, expected):
+    monkeypatch.chdir(tmp_path)
+    status, _, log = run("--source", live_pipeline(fps=50), "--max-frames", 3, "--json", "/dev/full", *others)
+    assert (status, "/dev/full lost 3 results" in log) == (expected, True)
+
+
+def test_a_recording_has_the_true_shape_of_squeezed_video(run, shared, tmp_path):
+    source = ("--source", shared / "faults/video/anamorphic.mp4", "--max-frames", 2)
+    assert run(*source, "--json", tmp_path / "o.jsonl", "--save", tmp_path / "o.mp4")[0] == 0
+    assert [(line["width"], line["height"]) for line in read_lines(tmp_path / "o.jsonl")] == [(960, 1080)] * 2
+    with av.open(str(tmp_path / "o.mp4")) as container:
+        codec = container.streams.video[0].codec_context
+        assert (codec.width * (codec.sample_aspect_ratio or 1), codec.height) == (1920, 1080)
+
+
 def test_a_folder_to_standard_output(run, photos):
     (photos / "broken.jpg").touch()
     status, printed, log = run("--source", photos)
@@ -48,7 +83,7 @@ def test_a_folder_to_standard_output(run, photos):
         (str(photos / "a.png"), "red"),
         (str(photos / "день 2/b.JPG"), "blue"),
     ]
-    assert (status, "broken.jpg" in log, "1 dropped" in log) == (0, True, True)
+    assert (status, "broken.jpg" in log, "1 dropped" in log) == (1, True, True)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +122,7 @@ def test_what_save_writes(run, clip, tmp_path, monkeypatch, sources, save, made)
         ("--source 'filesrc location=${CLIP} ! decodebin' --save clip.mp4", "also an input"),
         ("--source other/a --source out/a/in --save out", "holds an input"),
         ("--config site.toml --source clip.mp4", "Name a file with --json"),
+        ("--config site.toml --source clip.mp4 --overwrite", "Name a file with --json"),
         ("--source photos --json photos/a.png", "Choose another name"),
         ("--source photos --save photos/marked", "overlap"),
         ("--source photos/a.png --save photos", "also an input"),
@@ -95,8 +131,8 @@ def test_what_save_writes(run, clip, tmp_path, monkeypatch, sources, save, made)
         ("--source clip.mp4 --json nowhere/o.jsonl", "does not exist"),
         ("--source clip.mp4 --name a --name b", "1 sources and 2 names"),
         ("--source clip.mp4 --tiles 0x2", "tiles must look like"),
-        ("--source clip.mp4 --confidence 25 --json kept.jsonl", "confidence must be"),
-        ("--source kept.jsonl --save clip.mp4", "kept.jsonl"),
+        ("--source clip.mp4 --confidence 25 --json kept.jsonl --overwrite", "confidence must be"),
+        ("--source kept.jsonl --save clip.mp4 --overwrite", "kept.jsonl"),
         ("--source clip.mp4 --web 99999", "not an address"),
     ],
 )

@@ -1,7 +1,7 @@
 import json
 import socket
 from http.client import HTTPConnection
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import cv2
 import numpy as np
@@ -12,12 +12,12 @@ from foveal import Detector, FovealError
 from foveal.camera import Camera
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.onnx_files import save_model
-from foveal.outputs import WebPage
+from foveal.outputs import JsonLines, Recording, WebPage, base
 from foveal.outputs.results import CameraStatus, RunState
 from foveal.outputs.web.access import parse_address
 from support.blobs import blob_detector
 from support.browser import Browser
-from support.cameras import live_pipeline, more_arrive, running
+from support.cameras import live_pipeline, make_result, more_arrive, running
 from support.servers import HOST, PATIENCE, free_port, wait_until
 
 TOKEN = "0123456789abcdef"
@@ -74,6 +74,28 @@ def test_health(state, turned, answer):
     assert (status, json.loads(body)["status"]) == answer
 
 
+def test_health_follows_the_outputs(tmp_path, monkeypatch):
+    def health(*outputs):
+        page.attach(RunState(cameras, [page, *outputs], turned=np.inf))
+        status, body, _ = get(page, "/healthz")
+        return status, json.loads(body)["status"], json.loads(body)["losing"]
+
+    cameras = [CameraStatus("door", "live", "running"), CameraStatus("yard", "live", "finished")]
+    with (
+        WebPage("0") as page,
+        JsonLines("/dev/full") as full,
+        JsonLines(tmp_path / "o.jsonl") as sound,
+        Recording(tmp_path / "o.mp4", "yard") as idle,
+    ):
+        monkeypatch.setattr(base, "LOSING_FOR", np.inf)
+        full.write(make_result())
+        wait_until(lambda: full.lost)
+        assert health(full, idle) == (503, "losing", ["/dev/full"])
+        assert health(full, sound) == (200, "degraded", ["/dev/full"])
+        monkeypatch.setattr(base, "LOSING_FOR", 0)
+        assert health(full, sound) == (200, "ok", [])
+
+
 def test_a_viewer_that_never_reads_holds_up_nothing(detector):
     page = WebPage("0")
     with socket.socket() as viewer, running(detector, [Camera(live_pipeline(), "a")], [page]) as (_, results):
@@ -109,6 +131,23 @@ def test_a_token_guards_every_path():
         assert (status, get(page, "/status", Cookie=headers["Set-Cookie"].split(";")[0])[0]) == (303, 200)
 
 
+@pytest.mark.parametrize("token", ["abc+def/ghi+jkl==", "abc%41def&ghi+jkl", "abc def ghi jkl é"])
+def test_a_token_may_be_pasted_or_escaped(token):
+    with WebPage("0", f"{token}\n") as page:
+        for spelling in (quote(token, safe="+/=%&"), quote(token, safe="")):
+            assert get(page, f"/?token={spelling}")[0] == 303
+            assert get(page, f"/?token={spelling}x")[0] == 401
+
+
+@pytest.mark.parametrize("setting", ["", 'web_token = ""', 'web_token = "${SECRET}"'])
+def test_an_empty_token_is_an_error_even_on_loopback(run, clip, tmp_path, monkeypatch, setting):
+    monkeypatch.setenv("FOVEAL_WEB_TOKEN", TOKEN if setting else "")
+    monkeypatch.setenv("SECRET", " ")
+    (tmp_path / "site.toml").write_text(setting)
+    status, _, log = run("--config", tmp_path / "site.toml", "--source", clip, "--web", 0)
+    assert (status, "the one that is set is empty" in log) == (1, True)
+
+
 def test_without_a_token_only_loopback_names_are_served():
     with WebPage("0") as page:
         assert [get(page, "/", Host=host)[0] for host in ("localhost:1", "other.invalid")] == [200, 403]
@@ -124,13 +163,11 @@ def test_the_page_in_chromium(tmp_path):
     cameras = [Camera(live_pipeline(fps=5), MARKUP), Camera(f"rtsp://{HOST}:{free_port()}/a", "yard")]
     page = WebPage("0", TOKEN)
 
-    def texts(selector):
-        return browser.evaluate(f"[...document.querySelectorAll('{selector}')].map(node => node.textContent)")
-
     def shown_frame():
         return browser.evaluate("document.querySelector('canvas').dataset.frame")
 
     with Browser() as browser:
+        texts = browser.texts
         with running(Detector(OnnxCpuNetwork(model)), cameras, [page]):
             browser.open(f"{page.url}?token={TOKEN}")
             wait_until(lambda: texts(".state") == ["running", "reconnecting"], "both states")

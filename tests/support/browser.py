@@ -37,6 +37,9 @@ class Browser(Program):
         answer = self.call("Runtime.evaluate", expression=script, returnByValue=True)
         return answer.get("result", {}).get("value")
 
+    def texts(self, selector):
+        return self.evaluate(f"[...document.querySelectorAll('{selector}')].map(node => node.textContent)")
+
     def kill(self):
         if self.process:
             self.process.terminate()  # It then ends its own children.

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from foveal.camera.config import Camera
 from foveal.errors import FovealError
-from foveal.outputs.results import CameraStatus
+from foveal.outputs.results import CameraStatus, State
 from foveal.sources import Capture, Source, SourceOptions
 from foveal.sources.address import Address
+from foveal.sources.base import DamagedSourceError
 
 Opener = Callable[[str, SourceOptions], Source]
 
@@ -20,7 +21,7 @@ log = logging.getLogger("foveal")
 class Feed(ABC):
     """Reads one source. It calls `wake` when the loop has something new to see.
 
-    `failure` is set while the source has given nothing but an error that waiting will not cure.
+    Its thread reports on the source, and the loop's on the frames. The camera's status shows both.
     """
 
     def __init__(
@@ -33,7 +34,10 @@ class Feed(ABC):
     ) -> None:
         self.camera = camera
         self.status = status
-        self.failure: FovealError | None = None
+        self._failure: FovealError | None = None
+        self._rejection: FovealError | None = None
+        self._state: State = status.state
+        self._error = self._logged = ""
         self._address = Address(camera.text)
         self._open: Callable[[], Source] = lambda: opener(camera.text, camera.source_options(gpu))
         self._for_gpu = gpu is not None
@@ -41,7 +45,7 @@ class Feed(ABC):
         self._source: Source | None = None
         self._ready: deque[Capture] = deque()
         self._changed = threading.Condition()
-        self._stopped = self._rejected = False
+        self._stopped = False
         self.thread = threading.Thread(target=self._work, name="foveal-feed", daemon=True)
 
     @abstractmethod
@@ -50,6 +54,12 @@ class Feed(ABC):
     @property
     @abstractmethod
     def exhausted(self) -> bool: ...
+
+    @property
+    def failure(self) -> FovealError | None:
+        """An error that waiting will not cure: the source's own, or why none of its frames was of use."""
+        rejection = self._rejection
+        return self._failure or (self._named(rejection) if rejection and not self.status.results else None)
 
     def take(self) -> Capture | None:
         if not self._ready:
@@ -63,20 +73,34 @@ class Feed(ABC):
         """The loop could not use a frame."""
         with self._changed:
             self.status.dropped += 1
-        self._rejected = True
-        self._report(error)
-        if not self.status.results:
-            self.failure = self._named(error)
+            self._rejection = self._explained(error)
+            self._update_status()
+        self._warn(error)
 
     def count(self, latency: float, now: float) -> None:
         """A frame got its result."""
         self.status.count(latency, now)
-        if self._rejected and self.status.state != "failed":
-            self._rejected, self.failure, self.status.error = False, None, ""
+        if self._rejection:
+            with self._changed:
+                self._rejection, self._logged = None, ""
+                self._update_status()
 
-    def _report(self, error: FovealError, outlook: str = "") -> None:
-        if self.status.error != str(error):
-            self.status.error = str(error)
+    def _enter(self, state: State, error: FovealError | str = "") -> None:
+        """The source has changed its state."""
+        with self._changed:
+            self._state, self._error = state, str(error)
+            self._update_status()
+
+    def _update_status(self) -> None:
+        # One image of a folder that is of no use does not fail the others.
+        if self._rejection and not self._error and (self.status.live or not self.status.results):
+            self.status.error, self.status.state = str(self._rejection), "failed"
+        else:
+            self.status.error, self.status.state = self._error, self._state
+
+    def _warn(self, error: FovealError, outlook: str = "") -> None:
+        if self._logged != str(error):
+            self._logged = str(error)
             log.warning("%s%s", self._named(error), outlook)
 
     def _named(self, error: FovealError) -> FovealError:
@@ -84,7 +108,8 @@ class Feed(ABC):
         return error if says_which else FovealError(f"{self.status.name}: {error}")
 
     def _announce(self, source: Source) -> None:
-        self.status.state, self.status.error = "running", ""
+        self._logged = ""
+        self._enter("running")
         self.status.description, self.status.length = source.description, source.length
         log.info("%s: %s.", self.status.name, source.description)
 
@@ -92,7 +117,8 @@ class Feed(ABC):
         """Any error as one message without secrets, and without the frames that its traceback holds."""
         if isinstance(error, FovealError):
             return type(error)(str(error))
-        return FovealError(f"Cannot read {self._address.shown}: {self._address.scrub(repr(error))}.")
+        cause = "out of memory" if isinstance(error, MemoryError) else self._address.scrub(repr(error))
+        return FovealError(f"Cannot read {self._address.shown}: {cause}.")
 
     def stop(self) -> None:
         with self._changed:
@@ -103,10 +129,11 @@ class Feed(ABC):
 
 
 class FileFeed(Feed):
-    """Decodes a few frames ahead of the detector, and drops none."""
+    """Decodes a few frames ahead of the detector, and drops only those that the source cannot read."""
 
     depth = 2
     _ended = False
+    _skipped = 0
 
     @property
     def exhausted(self) -> bool:
@@ -116,12 +143,16 @@ class FileFeed(Feed):
         try:
             with self._open() as source:
                 self._source = source
-                self._read(source)
-            self.status.state = "finished"
+                try:
+                    self._read(source)
+                finally:
+                    self._count_skipped(source)
+            self._enter("finished")
         except Exception as error:
             if not self._stopped:
                 cause = self._explained(error)
-                self.failure, self.status.state, self.status.error = self._named(cause), "failed", str(cause)
+                self._failure = self._named(cause)
+                self._enter("damaged" if isinstance(error, DamagedSourceError) else "failed", cause)
         self._ended = True
         self._wake()
 
@@ -139,5 +170,10 @@ class FileFeed(Feed):
                     return
                 self._ready.append(capture)
             self._wake()
+            if source.skipped != self._skipped:
+                self._count_skipped(source)
+
+    def _count_skipped(self, source: Source) -> None:
         with self._changed:
-            self.status.dropped += source.skipped
+            self.status.dropped += source.skipped - self._skipped
+            self._skipped = source.skipped

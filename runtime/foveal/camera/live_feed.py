@@ -83,14 +83,14 @@ class LiveFeed(Feed):
 
     def _on_loss(self, connection: _Connection, error: FovealError) -> None:
         self.status.reconnects += connection.frames > 0
-        self.status.state = "reconnecting"
+        self._enter("reconnecting", error)
         # A server may still be starting, but a device that has never worked is most likely a mistake.
         on_network = "://" in self._address.text and self._address.scheme != "csi"
         if not self._next_index and (isinstance(error, SetupError) or not on_network):
-            self.failure, self.status.error = self._named(error), str(error)
+            self._failure = self._named(error)
             self._wake()
         else:
-            self._report(error, " Reconnecting.")
+            self._warn(error, " Reconnecting.")
 
     def _read(self, connection: _Connection) -> None:
         try:
@@ -117,7 +117,7 @@ class LiveFeed(Feed):
             if connection.abandoned:
                 return False
             if not connection.frames:
-                self.failure = None
+                self._failure = None
                 self._announce(source)
             skipped, connection.skipped = source.skipped - connection.skipped, source.skipped
             connection.frames += 1

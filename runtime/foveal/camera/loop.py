@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
+import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -14,6 +16,7 @@ import numpy as np
 from typing_extensions import Self
 
 from foveal.camera.config import Camera
+from foveal.camera.describe import describe_cameras
 from foveal.camera.feeds import Feed, FileFeed, Opener
 from foveal.camera.live_feed import LiveFeed
 from foveal.camera.tiles import Rectangle, crop, merge, views_of
@@ -25,8 +28,6 @@ from foveal.frames import Frame
 from foveal.outputs.base import POLL, Output
 from foveal.outputs.results import CameraStatus, Result, RunState
 from foveal.sources import Capture, open_source
-from foveal.sources.address import Address
-from foveal.sources.kinds import is_live, kind_of
 
 AnySource = Camera | StrPath | int
 
@@ -36,28 +37,14 @@ _FEED_PATIENCE = 0.5
 log = logging.getLogger("foveal")
 
 
+class SourceError(FovealError):
+    """A source failed or was damaged. The others have finished, and every result has reached the outputs."""
+
+
 class _Job(NamedTuple):
     feed: Feed
     capture: Capture
     views: list[Rectangle]
-
-
-def describe_cameras(cameras: Sequence[Camera]) -> list[CameraStatus]:
-    """Each camera's name and medium. Refuses a source that cannot exist, without opening any."""
-    if not cameras:
-        raise FovealError("There is no source. Pass --source, such as --source 0 for the first webcam.")
-    statuses = []
-    for camera in cameras:
-        address = Address(camera.text)
-        name = camera.name or address.shown
-        if is_live(address):
-            statuses.append(CameraStatus(name, "live"))
-        else:
-            statuses.append(CameraStatus(name, "images" if kind_of(address) == "images" else "video"))
-    name, uses = Counter(status.name for status in statuses).most_common(1)[0]
-    if uses > 1:
-        raise FovealError(f"{uses} sources are called {name!r}. Give each a name of its own with --name.")
-    return statuses
 
 
 class CameraLoop:
@@ -65,6 +52,8 @@ class CameraLoop:
 
     It ends when every source has, at `max_frames` results, or after `stop`. If a file could not be read,
     the others finish first and then it raises. `opener` stands in for `open_source`.
+
+    Outside a `with` block it closes itself when the iteration ends, by `break` too.
     """
 
     def __init__(
@@ -80,6 +69,8 @@ class CameraLoop:
         self._max_frames = max_frames
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._feeds: deque[Feed] = deque()
+        self._turn = threading.RLock()  # Held to make a result, so that no output is closed meanwhile.
+        self._in_block = self._closing = self._closed = False
         self.state = RunState(outputs=tuple(outputs))
         try:
             if isinstance(cameras, str) or not isinstance(cameras, Iterable):
@@ -103,7 +94,19 @@ class CameraLoop:
         self._results = self._detect()
 
     def __iter__(self) -> Iterator[Result]:
-        return self._results
+        try:
+            while True:
+                with self._turn:
+                    result = None if self._closing else next(self._results, None)
+                if result is None:
+                    return
+                yield result
+        except (Exception, KeyboardInterrupt) as failure:
+            self._note(failure)
+            raise
+        finally:
+            if not (self._in_block or sys.is_finalizing()):  # At exit, the outputs' threads no longer run.
+                self.close()
 
     def run(self) -> None:
         """Leave the results to the outputs."""
@@ -112,6 +115,16 @@ class CameraLoop:
     def stop(self) -> None:
         """Safe in any thread, and in a signal handler."""
         self.state.stopping = True
+
+    @property
+    def _cut_short(self) -> bool:
+        return self.state.stopping or self._closing
+
+    def _note(self, failure: object) -> None:
+        """Tell the outputs how the run ends."""
+        if failure and not isinstance(failure, SourceError):
+            self.state.crashed |= isinstance(failure, Exception)
+            self.stop()
 
     def _wake(self) -> None:
         if self._signals.empty():
@@ -126,19 +139,21 @@ class CameraLoop:
                 yield [crop(job.capture.frame, view) for job in jobs for view in job.views]
 
         for found in self._detector.stream(batches()):
+            if self._closed:  # By a signal handler, on this thread.
+                return
             parts, jobs = iter(found), waiting.popleft()
             yield from [self._publish(job, list(islice(parts, len(job.views)))) for job in jobs]
             jobs.clear()  # Frees these frames before the next are converted.
         failures = [str(feed.failure) for feed in self._feeds if feed.failure]
-        if failures and not self.state.stopping:
-            raise FovealError(" ".join(failures))
+        if failures and not self._cut_short:
+            raise SourceError(" ".join(failures))
 
     def _rounds(self) -> Iterator[list[_Job]]:
         """Each batch, and an empty one before any wait, so that no result waits for a later frame."""
         remaining = self._max_frames or float("inf")
         was_busy = False
         reported: dict[Feed, str] = {}
-        while remaining and not self.state.stopping and not all(feed.exhausted for feed in self._feeds):
+        while remaining and not self._cut_short and not all(feed.exhausted for feed in self._feeds):
             self.state.turned = time.monotonic()
             self._report_failures(reported)
             has_room = all(output.has_room for output in self.state.outputs)
@@ -189,22 +204,28 @@ class CameraLoop:
         return result
 
     def close(self) -> None:
-        """Finish every output. A source that is stuck is left behind."""
-        deadline = time.monotonic() + _FEED_PATIENCE
-        for feed in self._feeds:
-            feed.stop()
-        with ExitStack() as closing:
-            for output in self.state.outputs:
-                closing.callback(output.close)
-        for feed in self._feeds:
-            feed.thread.join(max(deadline - time.monotonic(), 0))
+        """End the run, from any thread, and finish every output. A source that is stuck is left behind."""
+        self._closing = True
+        self._wake()
+        with self._turn:
+            if self._closed:
+                return
+            self._closed = True
+            deadline = time.monotonic() + _FEED_PATIENCE
+            for feed in self._feeds:
+                feed.stop()
+            with ExitStack() as closing:
+                for output in self.state.outputs:
+                    closing.callback(output.close)
+            for feed in self._feeds:
+                feed.thread.join(max(deadline - time.monotonic(), 0))
 
     def __enter__(self) -> Self:
+        self._in_block = True
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure:
-            self.stop()
+    def __exit__(self, _kind: object, failure: object, _traceback: object) -> None:
+        self._note(failure)
         self.close()
 
 

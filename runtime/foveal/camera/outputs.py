@@ -16,7 +16,9 @@ from foveal.sources.address import Address, expand
 from foveal.sources.images import is_image
 
 
-def open_outputs(config: Config, cameras: Sequence[CameraStatus], inputs: list[StrPath]) -> Iterator[Output]:
+def open_outputs(
+    config: Config, cameras: Sequence[CameraStatus], inputs: list[StrPath], overwrite: bool = False
+) -> Iterator[Output]:
     """With none asked for, JSON lines go to standard output. No output may replace one of `inputs`."""
     sources = [Path(address.text) for camera in config.camera if (address := Address(camera.text)).is_path]
     inputs = [*inputs, *sources, *_files_in_pipelines(config)]
@@ -29,13 +31,13 @@ def open_outputs(config: Config, cameras: Sequence[CameraStatus], inputs: list[S
         if is_image(json):
             raise FovealError(f"{json} is a picture's name. Choose another name for the JSON lines.")
     if config.save:
-        yield from _saved(config, config.save, cameras, inputs)
+        yield from _saved(config, config.save, cameras, inputs, overwrite)
     if json:
-        yield outputs.JsonLines(json)
+        yield outputs.JsonLines(json, overwrite=overwrite)
     if config.mqtt:
         yield outputs.Mqtt(config.mqtt)
     if serves:
-        token = expand(config.web_token) if config.web_token else os.environ.get("FOVEAL_WEB_TOKEN")
+        token = os.environ.get("FOVEAL_WEB_TOKEN") if config.web_token is None else expand(config.web_token)
         yield outputs.WebPage("" if config.web is True else str(config.web), token)
     if config.show:
         yield outputs.Window()
@@ -53,7 +55,7 @@ def _files_in_pipelines(config: Config) -> list[str]:
 
 
 def _saved(
-    config: Config, save: str, cameras: Sequence[CameraStatus], inputs: list[StrPath]
+    config: Config, save: str, cameras: Sequence[CameraStatus], inputs: list[StrPath], overwrite: bool
 ) -> Iterator[Output]:
     """One output for each source. In a folder, or where there are several, each carries its source's name."""
     target = Path(save)
@@ -89,7 +91,9 @@ def _saved(
             yield outputs.Pictures(path, source, status.name)
         else:
             segment = {"segment_minutes": config.segment} if config.segment else {}
-            yield outputs.Recording(path, status.name, hardware=may_use_gpu(config.backend), **segment)
+            yield outputs.Recording(
+                path, status.name, hardware=may_use_gpu(config.backend), overwrite=overwrite, **segment
+            )
 
 
 def _file_stems(config: Config, cameras: Sequence[CameraStatus]) -> list[str]:

@@ -2,11 +2,13 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from foveal.cli.process import Terminated, flushing_output, handling, replace_closed_streams, terminate
 from foveal.errors import FovealError
 
 # Modules are named, not imported, so that a command loads only what it needs.
@@ -42,7 +44,8 @@ _EXTRA_OF_MODULE = {
     "ultralytics": "the export extra",
     "yaml": "the calibration extra",
 }
-_INTERRUPTED = 130
+# As a shell reports an end by SIGINT, SIGPIPE and SIGTERM.
+_INTERRUPTED, _READER_GONE, _TERMINATED = 130, 141, 143
 
 
 def _redacted(message: str) -> str:
@@ -59,14 +62,20 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    replace_closed_streams()
     handler = logging.StreamHandler()
     log = logging.getLogger("foveal")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        return dispatch(words)
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+        with handling(terminate, signal.SIGTERM), flushing_output():
+            return dispatch(words)
+    except KeyboardInterrupt as interrupt:
+        return _TERMINATED if isinstance(interrupt, Terminated) else _INTERRUPTED
+    except BrokenPipeError:
+        return _READER_GONE
+    except MemoryError:
+        message = "out of memory. Close other programs, or use a smaller model, size or batch."
     except FovealError as error:
         message = str(error)
     except OSError as error:

@@ -4,7 +4,6 @@ import argparse
 import logging
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveal.cli.options import add_detector_options, detector_options, positive_integer
+from foveal.cli.process import handling
 from foveal.errors import FovealError
 
 if TYPE_CHECKING:
@@ -48,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--segment", type=float, metavar="MINUTES", help="the length of a live recording's files (default 60)"
     )
+    add(
+        "--overwrite",
+        action="store_true",
+        help="let a run over files replace a file that no such run wrote, such as a camera's log",
+    )
     add("--show", action="store_true", default=None, help="a window for each source; Q stops")
     add("--web", nargs="?", const=True, metavar="[HOST:]PORT", help="serve a live page (default port 8080)")
     add("--mqtt", metavar="URL", help="publish to mqtt://[user:password@]host[:port][/prefix]")
@@ -63,7 +68,8 @@ def _region(text: str) -> tuple[float, ...]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from foveal.camera.loop import CameraLoop, describe_cameras
+    from foveal.camera.describe import describe_cameras
+    from foveal.camera.loop import CameraLoop, SourceError
     from foveal.camera.outputs import open_outputs
     from foveal.detector import Detector
     from foveal.files import SPEC_SUFFIX
@@ -73,23 +79,41 @@ def run(arguments: argparse.Namespace) -> int:
         raise FovealError("Name a model first, then its sources: foveal run m.onnx --source 0")
     cameras = describe_cameras(config.camera)
     inputs = [config.model, config.model + SPEC_SUFFIX, *filter(None, [arguments.config])]
+    failure = None
     with ExitStack() as stack:
         # Outputs come first, so that a mistake in one shows before an engine builds for minutes.
-        outputs = [stack.enter_context(output) for output in open_outputs(config, cameras, inputs)]
+        outputs = list(map(stack.enter_context, open_outputs(config, cameras, inputs, arguments.overwrite)))
+        for output in outputs:
+            output.check(cameras)
         detector = stack.enter_context(Detector(config.model, **detector_options(config)))  # type: ignore[arg-type]
         log.info("Running on %s.", detector.description)
         started = time.monotonic()
         loop = CameraLoop(detector, config.camera, outputs, max_frames=config.max_frames)
         with _stop_on_signals(loop) as signals, loop:
             window = next((output for output in outputs if hasattr(output, "show_while")), None)
-            if window:
-                window.show_while(loop.run)
-            else:
-                _run_with_progress(loop)
-    _summarise(loop, time.monotonic() - started)
+            try:
+                if window:
+                    window.show_while(loop.run)
+                else:
+                    _run_with_progress(loop)
+            except SourceError as error:
+                failure = error
+    if not failure or any(camera.results for camera in loop.state.cameras):
+        _summarise(loop, time.monotonic() - started)
+    if failure:
+        raise failure
+    return _exit_status(loop, signals)
+
+
+def _exit_status(loop: "CameraLoop", signals: list[int]) -> int:
+    cameras, outputs = loop.state.cameras, loop.state.outputs
     if any(camera.live for camera in cameras):
-        return 0  # A signal is how a live run ends.
-    return 128 + signals[0] if signals else int(any(output.lost for output in outputs))
+        # A signal is how a live run ends, and some losses are part of one.
+        kept = [output for output in outputs if output.keeps_results]
+        return int(any(output.lost for output in kept) and all(output.lost_all for output in kept))
+    if signals:
+        return 128 + signals[0]
+    return int(any(output.lost for output in outputs) or any(camera.dropped for camera in cameras))
 
 
 def _settings(arguments: argparse.Namespace) -> "Config":
@@ -116,7 +140,7 @@ def _settings(arguments: argparse.Namespace) -> "Config":
 
 
 def _protect_the_cameras_files(arguments: argparse.Namespace, config: "Config") -> None:
-    """Trying a site's config on a clip must not replace what its cameras have recorded."""
+    """Trying a site's config on a clip must not replace what its cameras recorded, even by --overwrite."""
     from foveal.sources.address import Address
     from foveal.sources.kinds import is_live
 
@@ -140,13 +164,8 @@ def _stop_on_signals(loop: "CameraLoop") -> Iterator[list[int]]:
         if len(received) > 2:  # Some supervisors signal both the process and its group.
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, on_signal) for number in numbers}
-    try:
+    with handling(on_signal, signal.SIGINT, signal.SIGTERM):
         yield received
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def _run_with_progress(loop: "CameraLoop") -> None:

@@ -5,15 +5,17 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from typing_extensions import Self
 
 from foveal.errors import FovealError
-from foveal.outputs.results import Result, RunState
+from foveal.outputs.results import CameraStatus, Result, RunState
 
 PATIENCE = 1.0  # Seconds that a stopping run waits for an output that makes no progress.
 POLL = 0.005
+LOSING_FOR = 5.0  # Seconds after a loss for which an output counts as losing results.
 
 Item = TypeVar("Item")
 
@@ -27,6 +29,8 @@ class Output(ABC):
     """
 
     takes_results = True
+    keeps_results = True  # False for one that shows only the newest, and so can lose none.
+    _lost_at = -float("inf")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -35,7 +39,15 @@ class Output(ABC):
         self._loss_lock = threading.Lock()
         self._reported = ""
 
+    def takes(self, camera: CameraStatus) -> bool:
+        """Whether this camera's results are for this output."""
+        return self.takes_results
+
+    def check(self, cameras: Sequence[CameraStatus]) -> None:  # noqa: B027
+        """Refuse, before any work is done, to write these cameras' results where they would do harm."""
+
     def attach(self, run: RunState) -> None:
+        self.check(run.cameras)
         self._run = run
 
     @property
@@ -47,14 +59,32 @@ class Output(ABC):
         """Take a result and return at once."""
 
     def write(self, result: Result) -> None:
-        """Take a result from outside the loop. A file's result waits for room."""
-        while not (result.camera.live or self.has_room):
+        """Take a result from outside the loop. It waits for room, so that none is lost."""
+        while not self.has_room:
             time.sleep(POLL)
         self.offer(result)
+
+    @property
+    def is_losing(self) -> bool:
+        """Whether it has lost a result lately. With slow cameras, lately goes back past their last frame."""
+        silences = [camera.pace.stalls_after for camera in self._run.cameras if self.takes(camera)]
+        return time.monotonic() - self._lost_at < max([LOSING_FOR, *silences])
+
+    @property
+    def lost_all(self) -> bool:
+        """Whether it has delivered none of the loop's results."""
+        return self.lost >= sum(camera.results for camera in self._run.cameras if self.takes(camera))
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether it got all that its sources could give, or all until the user stopped the run."""
+        failed = any(camera.state == "failed" for camera in self._run.cameras if self.takes(camera))
+        return not (self.lost or failed or self._run.crashed)
 
     def _lose(self, count: int, cause: str) -> None:
         with self._loss_lock:
             self.lost += count
+            self._lost_at = time.monotonic()
             known, self._reported = self._reported == cause, cause
         if not known:
             log.warning("%s is losing results: %s.", self.name, cause.rstrip("."))
@@ -65,7 +95,8 @@ class Output(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, failure: object, _traceback: object) -> None:
+        self._run.crashed |= isinstance(failure, Exception)
         self.close()
 
 
@@ -77,7 +108,7 @@ class QueuedOutput(Output, Generic[Item]):
         self._capacity = capacity
         self._queue: deque[Item] = deque()
         self._changed = threading.Condition()
-        self._closing = False
+        self._closing = self._checked = False
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._work, name="foveal-output", daemon=True)
         self._thread.start()
@@ -91,6 +122,14 @@ class QueuedOutput(Output, Generic[Item]):
     @property
     def has_room(self) -> bool:
         return len(self._queue) < self._capacity // 2  # The other half is kept for live cameras.
+
+    def write(self, result: Result) -> None:
+        if self._closing:
+            raise FovealError(f"{self.name} is closed, and takes no more results.")
+        if not self._checked and self.takes(result.camera):
+            self.check([*self._run.cameras, result.camera])
+            self._checked = True
+        super().write(result)
 
     def _put(self, item: Item, live: bool) -> None:
         if live and len(self._queue) >= self._capacity:

@@ -3,14 +3,23 @@
 import logging
 import os
 import stat
+import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
+import msgspec
+
+from foveal.errors import FovealError
 from foveal.files import StrPath, check_output
 from foveal.outputs.base import QueuedOutput
-from foveal.outputs.results import Result
+from foveal.outputs.destination import Destination
+from foveal.outputs.results import CameraStatus, Result
 
 STANDARD_OUTPUT = "-"
 _CAPACITY = 4096
+_LONGEST_LINE = 2**26  # A file that is named by mistake may have no line breaks.
 
 log = logging.getLogger("foveal")
 
@@ -18,17 +27,24 @@ log = logging.getLogger("foveal")
 class JsonLines(QueuedOutput[bytes]):
     """Writes whole lines to a file, or to standard output for `-`.
 
-    A run with a live camera appends, so that a restart loses nothing. A run over files replaces the
-    file, once there is a first result.
+    A run with a live camera appends, so that a restart loses nothing. A run over files replaces what
+    another such run wrote, once its own results are whole, and anything else only with `overwrite`.
     """
 
-    def __init__(self, path: StrPath = STANDARD_OUTPUT) -> None:
+    def __init__(self, path: StrPath = STANDARD_OUTPUT, *, overwrite: bool = False) -> None:
         self._path = None if path == STANDARD_OUTPUT else Path(path)
         if self._path:
             check_output(self._path)
+        elif sys.__stdout__ is None:  # Its descriptor may belong to another file.
+            raise FovealError("Standard output is closed. Name a file for the results with --json.")
+        self._destination = Destination(self._path, _is_from_files, overwrite) if self._path else None
         self._handle = None if self._path else 1
         self._live = False
         super().__init__(str(self._path or "standard output"), _CAPACITY)
+
+    def check(self, cameras: Sequence[CameraStatus]) -> None:
+        if self._destination and not any(camera.live for camera in cameras):
+            self._destination.check()
 
     def offer(self, result: Result) -> None:
         self._live |= result.camera.live
@@ -53,11 +69,11 @@ class JsonLines(QueuedOutput[bytes]):
 
     def _open(self) -> int:
         assert self._path
+        assert self._destination
         live = self._live or any(camera.live for camera in self._run.cameras)
-        handle = os.open(
-            self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if live else os.O_TRUNC), 0o666
-        )
-        if self._path.is_file() and os.fstat(handle).st_size:
+        path = self._path if live else self._destination.begin()
+        handle = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        if live and self._path.is_file() and os.fstat(handle).st_size:
             log.info("Appending to %s.", self._path)
             with self._path.open("rb") as earlier:
                 earlier.seek(-1, os.SEEK_END)
@@ -66,9 +82,31 @@ class JsonLines(QueuedOutput[bytes]):
         return handle
 
     def _finish(self) -> None:
-        if self._path and self._handle is not None:
-            os.close(self._handle)
+        if self._destination and self._handle is not None:
+            whole = False
+            try:
+                os.close(self._handle)  # A network disk reports a failed write only here.
+                whole = self._is_whole
+            finally:
+                self._destination.end(whole)
 
     def _is_blocked(self) -> bool:
         # A slow reader of a pipe makes progress, yet could take minutes.
         return bool(self._queue) or super()._is_blocked()
+
+
+class _LineFromAFile(msgspec.Struct):
+    schema: int
+    medium: Literal["video", "images"]
+
+
+def _is_from_files(path: Path) -> bool:
+    """Every line counts, because a live run appends to whatever it finds."""
+    decoder = msgspec.json.Decoder(_LineFromAFile)
+    try:
+        with path.open("rb") as file:
+            for line in iter(partial(file.readline, _LONGEST_LINE), b""):
+                decoder.decode(line)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return False
+    return True

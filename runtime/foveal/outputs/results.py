@@ -1,9 +1,8 @@
 """What the camera loop hands to outputs: each frame's result, and the state of the run."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -12,6 +11,7 @@ import numpy as np
 from foveal.arrays import Array
 from foveal.detections import Detections
 from foveal.outputs.extras import needs_extra
+from foveal.outputs.pace import Pace
 from foveal.sources.base import Capture
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 SCHEMA = 1
 
-State = Literal["connecting", "running", "reconnecting", "finished", "failed"]
+State = Literal["connecting", "running", "reconnecting", "finished", "damaged", "failed"]
 Medium = Literal["live", "video", "images"]
 
 
@@ -37,33 +37,42 @@ class CameraStatus:
     dropped: int = 0
     reconnects: int = 0
     latency: float = 0.0
-    _recent: deque[float] = field(default_factory=lambda: deque(maxlen=30), repr=False)
+    pace: Pace = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.pace = Pace(steady=self.live)
 
     @property
     def live(self) -> bool:
         return self.medium == "live"
 
     @property
+    def condition(self) -> State | Literal["stalled"]:
+        """`state`, but `stalled` for a running camera whose results have stopped coming."""
+        return "stalled" if self.state == "running" and self.pace.is_stalled(time.monotonic()) else self.state
+
+    @property
     def fps(self) -> float:
-        recent = self._recent
-        if len(recent) < 2 or self.state == "reconnecting":
-            return 0.0
-        return (len(recent) - 1) / max(recent[-1] - recent[0], 1e-6)
+        return 0.0 if self.live and self.state != "running" else self.pace.rate(time.monotonic())
 
     def count(self, latency: float, now: float) -> None:
         self.results += 1
         self.latency = latency
-        self._recent.append(now)
+        self.pace.count(now)
 
 
 @dataclass(eq=False)
 class RunState:
-    """`turned` is when the loop last looked for frames. Any thread or signal handler may set `stopping`."""
+    """`turned` is when the loop last looked for frames. Any thread or signal handler may set `stopping`.
+
+    `crashed` says that an error ended the run, and not its sources or its user.
+    """
 
     cameras: Sequence[CameraStatus] = ()
     outputs: Sequence["Output"] = ()
     stopping: bool = False
     turned: float = field(default_factory=time.monotonic)
+    crashed: bool = False
     _wait_began: float | None = field(default=None, repr=False)
 
     def waited_since_stop(self) -> float:
@@ -91,23 +100,27 @@ class Result:
             found.class_ids.tolist(),
             found.labels,
         )
-        return msgspec.json.encode(
-            {
-                "schema": SCHEMA,
-                "source": printable(capture.source),
-                "frame": capture.index,
-                "time": round(capture.time, 3),
-                "width": capture.frame.width,
-                "height": capture.frame.height,
-                "detections": [
-                    {"box": box, "score": score, "class_id": class_id, "label": label}
-                    for box, score, class_id, label in zip(*columns, strict=True)
-                ],
-            }
-        )
+        line = {
+            "schema": SCHEMA,
+            "source": printable(capture.source),
+            "frame": capture.index,
+            "time": round(capture.time, 3),
+            "width": capture.frame.width,
+            "height": capture.frame.height,
+            "detections": [
+                {"box": box, "score": score, "class_id": class_id, "label": label}
+                for box, score, class_id, label in zip(*columns, strict=True)
+            ],
+        }
+        if not self.camera.live:
+            line["medium"] = self.camera.medium
+        return msgspec.json.encode(line)
 
     def annotated(self, longest_side: int | None = None) -> Array:
-        """The frame as a new BGR picture with its boxes, shrunk to `longest_side` if it is larger."""
+        """The frame as a new BGR picture with its boxes, shrunk to `longest_side` if it is larger.
+
+        Its pixels are square: a frame that is stored squeezed gets its true width.
+        """
         import cv2
 
         from foveal.cpu.preprocess import to_bgr
@@ -118,15 +131,16 @@ class Result:
             from foveal.gpu.transfer import to_host
 
             frame = to_host(frame)
-        picture = to_bgr(frame)
-        scale = min((longest_side or np.inf) / max(frame.width, frame.height), 1)
-        if scale < 1:
-            picture = cv2.resize(
-                picture, [max(round(side * scale), 1) for side in (frame.width, frame.height)]
-            )
+        picture, found = to_bgr(frame), self.detections
+        stored, true = (frame.width, frame.height), (frame.width * frame.pixel_aspect, frame.height)
+        scale = min((longest_side or np.inf) / max(true), 1)
+        size = tuple(max(round(side * scale), 1) for side in true)
+        if size != stored:
+            picture = cv2.resize(picture, size)
+            found = replace(found, boxes=found.boxes * np.tile(np.divide(size, stored, dtype=np.float32), 2))
         elif frame.format == "bgr":
             picture = picture.copy()
-        draw_in_place(picture, self.detections, scale)
+        draw_in_place(picture, found)
         return picture
 
     def to_supervision(self) -> Any:

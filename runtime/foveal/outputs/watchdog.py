@@ -16,7 +16,7 @@ class Watchdog(Output):
     A camera that is down does not starve it: a restart would not bring the camera back.
     """
 
-    takes_results = False
+    takes_results = keeps_results = False
 
     def __init__(self, address: str) -> None:
         super().__init__("systemd")

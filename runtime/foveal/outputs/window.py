@@ -16,11 +16,14 @@ from foveal.outputs.results import CameraStatus, Result, printable
 
 _LONGEST_SIDE = 1280
 _REFRESH_MILLISECONDS = 15
+_DIMMED = ("stalled", "reconnecting", "failed")  # An old picture must not pass for a live one.
 _QUIT_KEYS = (ord("q"), ord("Q"), 27)
 
 
 class Window(Output):
     """Shows the newest result of each camera. Q, Escape or closing a window stops the run."""
+
+    keeps_results = False
 
     def __init__(self) -> None:
         super().__init__("the window")
@@ -76,17 +79,19 @@ class Window(Output):
             elif title in self._seen:
                 self._run.stopping = True
                 continue
-            showing = self._newest.get(camera.name), camera.state
+            showing = self._newest.get(camera.name), camera.condition
             if showing != self._shown.get(title):
-                self._show(title, camera, showing[0])
+                self._show(title, camera, *showing)
                 self._shown[title] = showing
         if cv2.waitKey(_REFRESH_MILLISECONDS) & 0xFF in _QUIT_KEYS:
             self._run.stopping = True
 
-    def _show(self, title: str, camera: CameraStatus, result: Result | None) -> None:
+    def _show(self, title: str, camera: CameraStatus, result: Result | None, condition: str) -> None:
         picture = result.annotated(_LONGEST_SIDE) if result else np.zeros((360, 640, 3), np.uint8)
+        if condition in _DIMMED:
+            picture //= 4
         figures = f"{camera.fps:.1f} FPS" + (f"  {camera.latency * 1000:.0f} ms" if camera.live else "")
-        draw_tag(picture, figures if camera.state == "running" else camera.state, 0, 0)
+        draw_tag(picture, figures if condition == "running" else condition, 0, 0)
         if title not in self._shown:
             cv2.namedWindow(title, cv2.WINDOW_AUTOSIZE | cv2.WINDOW_GUI_NORMAL)
         cv2.imshow(title, picture)

@@ -12,7 +12,7 @@ _LATENCY_BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 _PER_CAMERA: tuple[
     tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str, Callable[[CameraStatus], float]], ...
 ] = (
-    (GaugeMetricFamily, "camera_up", "1 while frames arrive", lambda camera: camera.state == "running"),
+    (GaugeMetricFamily, "camera_up", "1 while results come", lambda camera: camera.condition == "running"),
     (GaugeMetricFamily, "camera_fps", "Recent results a second", lambda camera: camera.fps),
     (CounterMetricFamily, "results", "Frames that got a result", lambda camera: camera.results),
     (CounterMetricFamily, "dropped_frames", "Frames that got no result", lambda camera: camera.dropped),

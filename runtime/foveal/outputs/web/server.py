@@ -4,20 +4,21 @@ import asyncio
 import logging
 import threading
 import time
-from collections import Counter
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.resources import files
+from typing import NamedTuple
 
 import cv2
 from aiohttp import web
 
 from foveal.outputs.base import PATIENCE, Output
-from foveal.outputs.results import Result, RunState, printable
+from foveal.outputs.results import Result, RunState
 from foveal.outputs.web.access import gate, listen
 from foveal.outputs.web.metrics import Metrics
+from foveal.outputs.web.status import HEALTHY, camera_figures, health
 
-STUCK_AFTER = 10.0
 _SIDES = ("480", "720", "960", "1280")  # The page asks for the one that suits its layout.
 _PICTURE_INTERVAL = 1 / 15
 _FILES = {
@@ -36,6 +37,13 @@ _HEADERS = {
 log = logging.getLogger("foveal")
 
 
+class _Picture(NamedTuple):
+    frame: int
+    offered: float
+    drawn: float
+    jpeg: asyncio.Future[bytes]
+
+
 class WebPage(Output):
     """Serves on `PORT` or `HOST:PORT`; port 0 picks a free one, and `url` says which.
 
@@ -43,13 +51,17 @@ class WebPage(Output):
     A picture is drawn only if someone asks, and once for all viewers.
     """
 
+    keeps_results = False
+
     def __init__(self, address: str = "", token: str | None = None) -> None:
         super().__init__("the page")
+        token = token and token.strip()  # One that comes from a file ends in a line break.
         listener = listen(address, token)
         host, port = listener.getsockname()[:2]
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
-        self._newest: dict[str, Result] = {}
-        self._pictures: dict[tuple[str, str], tuple[int, float, asyncio.Future[bytes]]] = {}
+        self._run_id = ""
+        self._newest: dict[str, tuple[Result, float]] = {}
+        self._pictures: dict[tuple[str, str], _Picture] = {}
         self._metrics = Metrics(self._run)
         self._painter = ThreadPoolExecutor(1, "foveal-paint")
         application = web.Application(middlewares=[gate(token, port)])
@@ -70,7 +82,7 @@ class WebPage(Output):
         self._closing = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="foveal-web", daemon=True)
         self._thread.start()
-        log.info("The page is at %s%s", self.url, "?token=YOUR_TOKEN" if token else "")
+        log.info("The page is at %s%s", self.url, " and asks for its token." if token else "")
 
     def _serve(self) -> None:
         async def until_closed() -> None:
@@ -85,59 +97,49 @@ class WebPage(Output):
     def attach(self, run: RunState) -> None:
         super().attach(run)
         self._metrics = Metrics(run)
+        self._run_id = uuid.uuid4().hex  # Tells an open page that the cameras' numbers may have changed.
 
     def offer(self, result: Result) -> None:
-        self._newest[result.camera.name] = result
+        self._newest[result.camera.name] = result, time.monotonic()
         self._metrics.observe(result)
 
     async def _status(self, _: web.Request) -> web.Response:
-        figures = ("state", "description", "error", "fps", "latency", "results", "dropped", "reconnects")
+        run_id, run = self._run_id, self._run
         cameras = [
-            {
-                "name": printable(camera.name),
-                **{figure: getattr(camera, figure) for figure in figures},
-                "objects": Counter(result.detections.labels if result else ()).most_common(),
-            }
-            for camera in self._run.cameras
-            for result in [self._newest.get(camera.name)]
+            camera_figures(camera, self._newest.get(camera.name, (None, 0))[0]) for camera in run.cameras
         ]
-        lost = {output.name: output.lost for output in self._run.outputs if output.lost}
-        return web.json_response({"cameras": cameras, "lost": lost})
+        lost = {output.name: output.lost for output in run.outputs if output.lost}
+        return web.json_response({"run": run_id, "cameras": cameras, "lost": lost})
 
     async def _health(self, _: web.Request) -> web.Response:
-        states = {camera.name: camera.state for camera in self._run.cameras}
-        if time.monotonic() - self._run.turned > STUCK_AFTER:
-            status = "stuck"
-        elif "running" not in states.values():
-            status = "down"
-        else:
-            status = "ok" if set(states.values()) <= {"running", "finished"} else "degraded"
-        code = 200 if status in ("ok", "degraded") else 503
-        return web.json_response({"status": status, "cameras": states}, status=code)
+        report = health(self._run)
+        return web.json_response(report, status=200 if report["status"] in HEALTHY else 503)
 
     async def _prometheus(self, _: web.Request) -> web.Response:
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=self._metrics.text(), headers={"Content-Type": kind})
 
     async def _picture(self, request: web.Request) -> web.Response:
-        """The newest picture, or 204 if there is none but frame `?after=`."""
+        """The newest picture, or 204 if there is none but frame `?after=`. `?run=` must be this one."""
         number = int(request.match_info["number"])
-        if number >= len(self._run.cameras):
+        if number >= len(self._run.cameras) or request.query.get("run", self._run_id) != self._run_id:
             raise web.HTTPNotFound
         name = self._run.cameras[number].name
-        if (result := self._newest.get(name)) is None:
+        if name not in self._newest:
             return web.Response(status=204)
+        result, offered = self._newest[name]
         side = request.query.get("side", _SIDES[-1])
         if side not in _SIDES:
             raise web.HTTPBadRequest(text=f"side must be one of {', '.join(_SIDES)}.")
-        now, drawn = time.monotonic(), self._pictures.get((name, side))
-        if not drawn or (drawn[0] != result.capture.index and now - drawn[1] >= _PICTURE_INTERVAL):
+        now, index, picture = time.monotonic(), result.capture.index, self._pictures.get((name, side))
+        if not picture or (picture.frame != index and now - picture.drawn >= _PICTURE_INTERVAL):
             painting = self._events.run_in_executor(self._painter, _jpeg, result, int(side))
-            drawn = self._pictures[name, side] = result.capture.index, now, painting
-        if request.query.get("after") == str(drawn[0]):
-            return web.Response(status=204)
-        picture = await asyncio.shield(drawn[2])
-        return web.Response(body=picture, content_type="image/jpeg", headers={"Foveal-Frame": str(drawn[0])})
+            picture = self._pictures[name, side] = _Picture(index, offered, now, painting)
+        headers = {"Foveal-Frame": str(picture.frame), "Foveal-Age": f"{now - picture.offered:.3f}"}
+        if request.query.get("after") == str(picture.frame):
+            return web.Response(status=204, headers=headers)
+        jpeg = await asyncio.shield(picture.jpeg)
+        return web.Response(body=jpeg, content_type="image/jpeg", headers=headers)
 
     def close(self) -> None:
         if self._thread.is_alive():
@@ -157,4 +159,5 @@ async def _file(name: str, kind: str, _: web.Request) -> web.Response:
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(_HEADERS)
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)

@@ -1,0 +1,28 @@
+"""What a run's sources are, before any is opened."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from foveal.camera.config import Camera
+from foveal.errors import FovealError
+from foveal.outputs.results import CameraStatus
+from foveal.sources.address import Address
+from foveal.sources.kinds import is_live, kind_of
+
+
+def describe_cameras(cameras: Sequence[Camera]) -> list[CameraStatus]:
+    """Each camera's name and medium. Refuses a source that cannot exist, without opening any."""
+    if not cameras:
+        raise FovealError("There is no source. Pass --source, such as --source 0 for the first webcam.")
+    statuses = []
+    for camera in cameras:
+        address = Address(camera.text)
+        name = camera.name or address.shown
+        if is_live(address):
+            statuses.append(CameraStatus(name, "live"))
+        else:
+            statuses.append(CameraStatus(name, "images" if kind_of(address) == "images" else "video"))
+    name, uses = Counter(status.name for status in statuses).most_common(1)[0]
+    if uses > 1:
+        raise FovealError(f"{uses} sources are called {name!r}. Give each a name of its own with --name.")
+    return statuses
