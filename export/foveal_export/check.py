@@ -1,4 +1,4 @@
-"""Proves that an exported model gives the source model's boxes."""
+"""Proves that a network and its spec give the source model's boxes."""
 
 from collections.abc import Mapping
 
@@ -11,27 +11,32 @@ from foveal.cpu.decode import corners, find_candidates, level_ranks, sigmoid, vi
 from foveal.cpu.preprocess import fit
 from foveal.errors import FovealError
 from foveal.frames import Frame
+from foveal.networks import HostNetwork
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.spec import ModelSpec
 from foveal.thresholds import Thresholds, ranks_by_logit
-from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint, Decoded
+from foveal_export.checkpoint import Checkpoint, Decoded
+from foveal_export.errors import pass_on_memory_error
 
 _BOXES_PER_LEVEL = 50
 _PIXELS = 0.25
 # Relative, so that the faint scores of a picture with no objects in it count as much as confident ones.
 _SCORE_SHARE = 0.005
-_SCORE_FLOOR = 1e-7
+_SCORE_FLOOR = 5e-7  # ONNX Runtime's sigmoid is off by up to 1.4e-7, and a score may be a product of two.
 _LINEAR_SCORE_FLOOR = 1e-4  # A linear score near zero is the difference of larger values.
 _EVERY_ANCHOR = Thresholds(confidence=0, iou=1, multi_label=False, agnostic=False, objectness=0)
 
 
 def check_export(model: onnx.ModelProto, checkpoint: Checkpoint) -> int:
-    """Raise if the model differs from its source on a made-up picture; else say how many boxes agree.
+    return check_network(OnnxCpuNetwork(model.SerializeToString()), checkpoint)
+
+
+def check_network(network: HostNetwork, checkpoint: Checkpoint) -> int:
+    """Raise if the network differs from its source on a made-up picture; else say how many boxes agree.
 
     Each level's best boxes are looked up among all of the source's, before suppression, so that neither
     a threshold nor the order of near-ties decides anything.
     """
-    network = OnnxCpuNetwork(model.SerializeToString())
     spec = network.spec
     picture = check_picture(spec.input.width, spec.input.height)
     image, _ = fit(Frame(picture), replace(spec.input, fit="stretch"))
@@ -39,15 +44,18 @@ def check_export(model: onnx.ModelProto, checkpoint: Checkpoint) -> int:
     images = np.stack([-image, image][-min(2, spec.input.max_batch) :])
     try:
         outputs = {name: tensor[-1] for name, tensor in network(images).items()}
+    except FovealError:
+        raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
+        pass_on_memory_error(error, "the model")
         raise _differs(f"its graph fails on a batch of {len(images)}: {error}") from error
+    spec.check_tensors({spec.input_name: image.shape, **{name: each.shape for name, each in outputs.items()}})
     if not all(np.isfinite(tensor).all() for tensor in outputs.values()):
-        raise FovealError(
-            "The model's outputs are not finite, so its weights are broken. Nothing was written."
-        )
+        raise FovealError("The model's outputs are not finite, so its weights are broken.")
     try:
         expected = checkpoint.reference(picture) if checkpoint.reference else _through_spec(checkpoint, image)
-    except MISFIT_ERRORS as error:
+    except Exception as error:  # The source's code can raise anything.
+        pass_on_memory_error(error, "the model")
         raise _differs(f"the source's own decoding fails ({type(error).__name__}: {error})") from error
     if expected.scores.shape != (spec.box_count, len(checkpoint.spec.labels)):
         raise _differs(
@@ -110,6 +118,6 @@ def check_picture(width: int, height: int, seed: int = 0) -> Array:
 
 def _differs(cause: str) -> FovealError:
     return FovealError(
-        f"The export differs from the source model: {cause}. Nothing was written. If the model's head or "
-        "decoding is your own, describe it with a spec, as docs/custom-models.md shows."
+        f"Foveal's result differs from the source model: {cause}. If the model's head or decoding is your "
+        "own, describe it with a spec, as docs/custom-models.md shows."
     )

@@ -17,12 +17,18 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--names", metavar="FILE", help="class names: a file with one a line, or a list such as cat,dog")
     add("--classes", metavar="A,B", help="keep only these classes, by name or id")
+    add("--key", metavar="NAME", help="the model to take, from a checkpoint that holds several")
     add("--head", choices=get_args(Head), help="for YOLO26 and YOLOv10 (default one-to-many, with NMS)")
+    add(
+        "--legacy",
+        action=argparse.BooleanOptionalAction,
+        help="YOLOX reads normalised RGB (default: detect it)",
+    )
     add("--cfg", metavar="FILE", help="a Darknet config, if it is not named like the weights")
     add("--trust", action="store_true", default=None, help="let the checkpoint run code while it loads")
     add("--repository", metavar="DIR", help="the code that a checkpoint's classes are in; implies --trust")
-    add = parser.add_argument_group("what a torchvision state dict lacks").add_argument
-    add("--stock", action="store_true", default=None, help="it was trained with torchvision's defaults")
+    add = parser.add_argument_group("what a state dict lacks").add_argument
+    add("--stock", action="store_true", default=None, help="it was trained with its library's defaults")
     add("--anchor-sizes", type=_rows, metavar="A,B/C,D/...", help="RetinaNet's anchor sizes, level by level")
     add("--aspect-ratios", type=_numbers, metavar="A,B", help="RetinaNet's anchor heights over widths")
     add("--mean", type=_numbers, metavar="R,G,B", help="image_mean, for pixels from 0 to 1")

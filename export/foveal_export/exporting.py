@@ -15,7 +15,7 @@ from foveal_export.check import check_export
 from foveal_export.checkpoint import Checkpoint
 from foveal_export.graph.classes import drop_unreported_classes
 from foveal_export.graph.folding import drop_identities, fold_normalisation
-from foveal_export.opening import open_checkpoint
+from foveal_export.opening import open_unchecked
 from foveal_export.options import Precision
 
 log = logging.getLogger("foveal")
@@ -30,7 +30,7 @@ def export(source: Any, output: StrPath, *, precision: Precision = "fp32", **opt
         raise FovealError(f"--precision must be {' or '.join(get_args(Precision))}, not {precision!r}.")
     check_output(output, [source] if isinstance(source, str | os.PathLike) else [])
     checkpoint = (
-        source if isinstance(source, Checkpoint) and not options else open_checkpoint(source, **options)
+        source if isinstance(source, Checkpoint) and not options else open_unchecked(source, **options)
     )
     check_output(output, checkpoint.files)
     model = to_onnx(checkpoint)

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 
 from foveal.errors import FovealError
 from foveal.spec import ModelSpec
+from foveal_export.check import check_network
 from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint, Reference
+from foveal_export.errors import pass_on_memory_error
 from foveal_export.labels import keep_classes, names_file
 from foveal_export.options import Options
 
@@ -22,8 +24,17 @@ def open_checkpoint(
     """Open a file, a well-known name or a PyTorch module, which is left unchanged.
 
     `options` are the fields of `Options`. A module of no known family needs a `spec`, and should have
-    a `reference`.
+    a `reference`. The model is refused unless its network and spec give the source's own boxes.
     """
+    checkpoint = open_unchecked(source, spec=spec, reference=reference, **options)
+    check_network(checkpoint.host_network(), checkpoint)
+    return checkpoint
+
+
+def open_unchecked(
+    source: Any, *, spec: ModelSpec | None = None, reference: Reference | None = None, **options: Any
+) -> Checkpoint:
+    """`open_checkpoint` for a caller that goes on to check the exported graph."""
     given = Options(**options)
     if spec is not None or reference is not None:
         from foveal_export.families.custom import open_custom
@@ -38,6 +49,7 @@ def open_checkpoint(
         try:
             checkpoint = _open_file(path, given)
         except MISFIT_ERRORS as error:
+            pass_on_memory_error(error, path)
             raise FovealError(
                 f"{path} is damaged, or lacks a part that its family has ({type(error).__name__}: {error}). "
                 "Copy it again. For a changed architecture, see docs/custom-models.md."
@@ -55,6 +67,10 @@ def open_checkpoint(
     return checkpoint
 
 
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
 def _find(source: str | os.PathLike[str]) -> Path:
     path = Path(source)
     if path.exists():
@@ -67,12 +83,11 @@ def _find(source: str | os.PathLike[str]) -> Path:
 
 
 def _open_file(path: Path, options: Options) -> Checkpoint:
-    suffix = path.suffix.lower()
-    if suffix in (".cfg", ".weights"):
+    if path.suffix.lower() in (".cfg", ".weights"):
         from foveal_export.families.darknet import open_darknet
 
         return open_darknet(path, options)
-    if suffix == ".onnx":
+    if is_onnx(path):
         from foveal_export.families.onnx_sources import open_onnx
 
         return open_onnx(path, options)

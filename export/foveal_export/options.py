@@ -30,7 +30,9 @@ class Options:
     classes: str | Sequence[str | int] | None = None
     trust: bool = False
     repository: StrPath | None = None
+    key: str | None = None
     head: Head | None = None
+    legacy: bool | None = None
     cfg: StrPath | None = None
     stock: bool = False
     anchor_sizes: Sequence[Sequence[float]] | None = None
@@ -58,13 +60,13 @@ class Options:
         """Refuse an option that would be ignored."""
         for field in fields(self):
             if field.name not in {*_FOR_EVERY_FAMILY, *particular} and getattr(self, field.name) is not None:
-                raise FovealError(f"{_flag(field.name)} does not apply to {what}. Leave it out.")
+                raise FovealError(f"{flag_of(field.name)} does not apply to {what}. Leave it out.")
 
     def given_or(self, name: str, default: Any, meaning: str) -> Any:
         """An option's value, or a default that the user is told of."""
         if (given := getattr(self, name)) is not None:
             return given
-        assume(meaning, _flag(name))
+        assume(meaning, flag_of(name))
         return default
 
     def input_size(self, native: Size, multiple: int, *, stretched: bool = False) -> Size:
@@ -92,5 +94,5 @@ def assume(meaning: str, flag: str) -> None:
     log.warning("Assumed %s; %s sets this.", meaning, flag)
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")

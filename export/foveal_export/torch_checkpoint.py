@@ -14,7 +14,8 @@ from foveal.arrays import Array, Floats
 from foveal.errors import FovealError
 from foveal.networks import HostNetwork
 from foveal.spec import ModelSpec
-from foveal_export.checkpoint import MISFIT_ERRORS, Checkpoint
+from foveal_export.checkpoint import Checkpoint
+from foveal_export.errors import running_source
 from foveal_export.graph.graph import OPSET, Graph
 
 
@@ -30,23 +31,25 @@ class TorchCheckpoint(Checkpoint):
     def graph(self) -> Graph:
         size = self.spec.input.width, self.spec.input.height
         content = io.BytesIO()
-        try:
-            # The tracing exporter is deprecated, but it is the only one that writes a valid opset 17.
-            # When it fails, it would log the whole graph to standard output.
-            with torch.no_grad(), warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log"):
-                warnings.simplefilter("ignore")
-                torch.onnx.export(
-                    self.network,
-                    (torch.zeros(1, 3, size[1], size[0]),),
-                    content,  # type: ignore[arg-type]
-                    input_names=["images"],
-                    output_names=self.spec.output_names,
-                    opset_version=OPSET,
-                    do_constant_folding=False,  # Graph folds them, and keeps the weights' names.
-                    dynamo=False,
-                )
-        except MISFIT_ERRORS as error:
-            raise FovealError(f"PyTorch cannot trace this model at {size[0]}x{size[1]}: {error}") from error
+        # The tracing exporter is deprecated, but it is the only one that writes a valid opset 17.
+        # When it fails, it would log the whole graph to standard output.
+        with (
+            running_source(f"PyTorch cannot trace this model at {size[0]}x{size[1]}"),
+            torch.no_grad(),
+            warnings.catch_warnings(),
+            mock.patch.object(torch._C, "_jit_onnx_log"),
+        ):
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                self.network,
+                (torch.zeros(1, 3, size[1], size[0]),),
+                content,  # type: ignore[arg-type]
+                input_names=["images"],
+                output_names=self.spec.output_names,
+                opset_version=OPSET,
+                do_constant_folding=False,  # Graph folds them, and keeps the weights' names.
+                dynamo=False,
+            )
         return Graph.from_model(onnx.load_model_from_string(content.getvalue()), size)
 
     def host_network(self) -> HostNetwork:
@@ -62,7 +65,8 @@ class TorchCpuNetwork(HostNetwork):
         self.max_batch = spec.input.max_batch
 
     def __call__(self, images: Floats) -> Mapping[str, Array]:
-        with torch.no_grad():
+        height, width = images.shape[2:]
+        with torch.no_grad(), running_source(f"The model does not run at {width}x{height}"):
             outputs = self._network(torch.from_numpy(images))
         return {name: output.numpy() for name, output in zip(self.spec.output_names, outputs, strict=True)}
 

@@ -29,8 +29,9 @@ from support.sources import (
 IMAGES = torch.from_numpy(busy_frame(64, 64)).permute(2, 0, 1)[None] / 255
 
 
-def outputs_of(source, **options):
-    return torch.cat([each.flatten() for each in open_checkpoint(source, size=64, **options).network(IMAGES)])
+def outputs_of(source, stock=True, **options):
+    network = open_checkpoint(source, size=64, stock=stock, **options).network
+    return torch.cat([each.flatten() for each in network(IMAGES)])
 
 
 def prefixed(model, prefix):
@@ -98,7 +99,7 @@ def test_safetensors_and_the_format_before_pytorch_1_6(model, expected, tmp_path
 )
 def test_an_ultralytics_state_dict_tells_its_architecture(name):
     model = seeded_ultralytics(name, classes=2)
-    assert torch.equal(outputs_of(model.state_dict()), outputs_of(model))
+    assert torch.equal(outputs_of(model.state_dict(), stock=False), outputs_of(model))
 
 
 @pytest.mark.parametrize("name", ["yolov9t", "yolov10n"])
@@ -107,7 +108,7 @@ def test_a_model_that_was_fused_before_saving(tmp_path, name):
     expected = outputs_of(model)
     torch.save({"model": model.fuse(verbose=False)}, tmp_path / "fused.pt")
     assert torch.equal(outputs_of(tmp_path / "fused.pt"), expected)
-    assert torch.equal(outputs_of(model.state_dict()), expected)
+    assert torch.equal(outputs_of(model.state_dict(), stock=False), expected)
 
 
 def test_a_callers_module_and_seed_are_left_as_they_were(tmp_path):
@@ -140,9 +141,9 @@ def test_loading_runs_no_code_unless_the_file_is_trusted(tmp_path):
     marker, path = tmp_path / "marker", tmp_path / "m.pth"
     weights = small_retinanet(width=32).state_dict()
     torch.save({"model": weights, "note": Calls(exec, f"open({str(marker)!r}, 'w').close()")}, path)
-    assert open_checkpoint(path, size=64).spec.family == "RetinaNet, ResNet-18"
+    assert open_checkpoint(path, size=64, stock=True).spec.family == "RetinaNet, ResNet-18"
     assert not marker.exists()
-    open_checkpoint(path, size=64, trust=True)
+    open_checkpoint(path, size=64, stock=True, trust=True)
     assert marker.exists()
 
 

@@ -29,7 +29,7 @@ def assert_same_model(model, **options):
 
 def test_another_resnet_with_the_default_pyramid():
     backbone = resnet_fpn_backbone(backbone_name="resnet34", weights=None)
-    assert assert_same_model(detection.RetinaNet(backbone, 2)).family == "RetinaNet, ResNet-34"
+    assert assert_same_model(detection.RetinaNet(backbone, 2), stock=True).family == "RetinaNet, ResNet-34"
 
 
 def test_anchors_and_normalisation_come_from_options(caplog):
@@ -44,7 +44,7 @@ def test_anchors_and_normalisation_come_from_options(caplog):
 
 
 def test_every_default_is_printed(caplog):
-    spec = open_checkpoint(small_retinanet(width=32).state_dict(), frame=(1920, 200)).spec
+    spec = open_checkpoint(small_retinanet(width=32).state_dict(), frame=(1920, 200), stock=True).spec
     assert (spec.input.width, spec.input.height, spec.input.side_limits) == (1344, 160, (800, 1333))
     flags = {"--norm-eps", "--names", "--anchor-sizes", "--aspect-ratios", "--mean", "--std", "--size"}
     assert set(re.findall(r"--[\w-]+", caplog.text)) == flags
@@ -64,6 +64,31 @@ def test_weights_laid_out_like_torchvisions_v1_coco_file():
     assert checkpoint.spec.names == {id: name for id, name in enumerate(categories) if id and name != "N/A"}
 
 
+def test_a_state_dict_with_other_anchors_is_refused_until_it_is_described(tmp_path, refused):
+    sizes = tuple((size, size * 1.25, size * 1.5) for size in (16, 32, 64, 128, 256))
+    model = small_retinanet(width=32, anchor_generator=AnchorGenerator(sizes, ((0.5, 1, 2),) * 5))
+    torch.save(model.state_dict(), tmp_path / "m.pth")
+    message = refused(tmp_path / "m.pth", "--size", 64, "--names", "a,b,c,d")
+    assert "--stock" in message
+    assert "--anchor-sizes" in message
+    assert_same_model(model, anchor_sizes=sizes)
+
+
+@pytest.mark.parametrize(
+    "build", [detection.retinanet_resnet50_fpn_v2, detection.ssdlite320_mobilenet_v3_large]
+)
+def test_only_the_shape_of_a_coco_file_needs_no_description(build):
+    weights = unweighted(build, num_classes=91).state_dict()
+    assert len(open_checkpoint(weights, size=64).spec.names) == 80
+    with pytest.raises(FovealError, match=r"(?s)--stock.*--mean"):
+        open_checkpoint(unweighted(build).state_dict(), size=64)
+
+
+def test_cocos_classes_on_another_backbone_need_a_description():
+    with pytest.raises(FovealError, match="--stock"):
+        open_checkpoint(small_retinanet(classes=91, width=256).state_dict(), size=64)
+
+
 def test_weights_that_do_not_fit_are_named():
     weights = small_retinanet(width=32).state_dict()
     del weights["backbone.body.layer3.1.bn2.bias"]
@@ -75,7 +100,7 @@ def test_ssdlite_that_was_trained_from_an_imagenet_backbone(monkeypatch):
     monkeypatch.setattr(ssdlite, "mobilenet_v3_large", lambda weights, **rest: mobilenet_v3_large(**rest))
     model = detection.ssdlite320_mobilenet_v3_large(weights_backbone="IMAGENET1K_V1", num_classes=3)
     assert model.backbone.features[1][-1].out_channels == 960
-    assert list(assert_same_model(model).names) == [1, 2]
+    assert list(assert_same_model(model, stock=True).names) == [1, 2]
 
 
 def test_ssd300_normalises_large_features_without_overflowing_fp16(family_named):
@@ -90,7 +115,7 @@ def test_ssd300_normalises_large_features_without_overflowing_fp16(family_named)
 @pytest.mark.slow
 def test_the_full_ssd300_from_its_state_dict(tmp_path):
     source = ssd_source(partial(unweighted, detection.ssd300_vgg16), tmp_path, None)
-    export(source.path, tmp_path / "m.onnx")
+    export(source.path, tmp_path / "m.onnx", **source.options)
     assert_matches(
         Detector(tmp_path / "m.onnx", backend="cpu")(source.frame), source.detect(source.frame, 0.25)
     )

@@ -21,6 +21,7 @@ from foveal.outputs.results import printable
 from foveal_calibration.evaluation.agreement import NEAR_MISS
 from foveal_calibration.evaluation.names import match_names
 from foveal_calibration.record import Calibration
+from foveal_export.opening import is_onnx, open_checkpoint
 
 Model = StrPath | HostNetwork | DeviceNetwork
 
@@ -81,7 +82,10 @@ class _LastAnswer(HostNetwork):
 def open_contenders(
     models: Sequence[Model], stack: ExitStack, backend: str, gpu: int, source: Mapping[str, Any]
 ) -> list[Contender]:
-    """Checkpoints take the input size of the first exported model, unless `source` gives one."""
+    """Checkpoints take the input size of the first exported model, unless `source` gives one.
+
+    Where Foveal exported none, other tools' ONNX files keep their sizes, and the rest take the first one's.
+    """
     opened: dict[int, Contender] = {}
     names = _short_names(models)
 
@@ -103,17 +107,26 @@ def open_contenders(
     if source and not checkpoints:
         flag = next(iter(source)).replace("_", "-")
         raise FovealError(f"--{flag} applies to checkpoints, and these models are exported. Leave it out.")
-    if opened and not {"size", "frame"} & source.keys():
-        target = next(iter(opened.values())).detector.spec.input
-        # Only fitting to a frame keeps a model's own limits on the resized sides.
-        source = {**source, "frame" if target.side_limits else "size": (target.width, target.height)}
-    for index, model in checkpoints.items():
-        from foveal_export import open_checkpoint
 
-        checkpoint = open_checkpoint(model, **source)
-        add(index, checkpoint.host_network())
-        opened[index].files = checkpoint.files
+    def open_sources(indices: Sequence[int]) -> None:
+        options = _sized_like(next(iter(opened.values())), source) if opened else source
+        for index in indices:
+            checkpoint = open_checkpoint(checkpoints[index], **options)
+            add(index, checkpoint.host_network())
+            opened[index].files = checkpoint.files
+
+    foreign = [index for index, model in checkpoints.items() if is_onnx(Path(model))]
+    open_sources(foreign)
+    open_sources([index for index in checkpoints if index not in foreign])
     return [opened[index] for index in range(len(models))]
+
+
+def _sized_like(contender: Contender, source: Mapping[str, Any]) -> Mapping[str, Any]:
+    if {"size", "frame"} & source.keys():
+        return source
+    target = contender.detector.spec.input
+    # Only fitting to a frame keeps a model's own limits on the resized sides.
+    return {**source, "frame" if target.side_limits else "size": (target.width, target.height)}
 
 
 def _short_names(models: Sequence[Model]) -> list[str]:

@@ -15,13 +15,14 @@ from foveal_export.families.yolox import open_yolox
 from foveal_export.graph.files import load_foreign
 from foveal_export.graph.graph import input_of
 from foveal_export.graph.heads import last_convolutions
+from foveal_export.graph.precision import to_float
 from foveal_export.options import Options
 
 
 def open_onnx(path: Path, options: Options) -> GraphCheckpoint:
-    options.allow_only("an ONNX file")
+    options.allow_only("an ONNX file", "legacy")
     model, weights = load_foreign(path)
-    checkpoint = _open_model(model, path, options)
+    checkpoint = _open_model(to_float(model), path, options)
     checkpoint.files += weights
     return checkpoint
 
@@ -39,7 +40,7 @@ def _open_model(model: onnx.ModelProto, path: Path, options: Options) -> GraphCh
     tensor = input_of(model).type.tensor_type
     if tensor.elem_type != onnx.TensorProto.FLOAT or is_quantised(model):
         raise FovealError(
-            f"{path} is not an FP32 model. Export it in FP32; Foveal lowers the precision itself."
+            f"{path} is not an FP32 or FP16 model. Export it in FP32; Foveal lowers the precision itself."
         )
     if len(tensor.shape.dim) != 4 or tensor.shape.dim[1].dim_value not in (0, 3):
         raise FovealError(f"{path} does not take N x 3 x height x width images.")
@@ -54,6 +55,7 @@ def _open_model(model: onnx.ModelProto, path: Path, options: Options) -> GraphCh
     # Of YOLOX's three convolutions a level, two read the same tensor. Ultralytics' two never do.
     if heads and 2 * len(heads) == 3 * len(readers):
         return open_yolox(model, heads, fixed_size, options)
+    options.allow_only("an ONNX file that is not YOLOX")
     if checkpoint := open_ultralytics_onnx(model, heads, fixed_size, options):
         return checkpoint
     raise FovealError(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from foveal.spec import SPEC_VERSION, ModelSpec
 from foveal_export.families import torchvision_shared as shared
-from foveal_export.families.retinanet_weights import build_model
+from foveal_export.families.retinanet_weights import build_model, confirm_defaults
 from foveal_export.labels import make_labels
 from foveal_export.options import Options, Size, assume, round_up
 from foveal_export.torch_checkpoint import TorchCheckpoint
@@ -27,14 +27,15 @@ class RetinaNetwork(nn.Module):
         return tuple(branch(feature) for feature in features for branch in (self.boxes, self.scores))
 
 
-def from_module(saved: Any, options: Options) -> TorchCheckpoint:
+def from_module(saved: Any, options: Options, _trained_at: object) -> TorchCheckpoint:
     options.allow_only("a whole RetinaNet, which holds its own")
     return _open(working_copy(saved), options)
 
 
-def from_weights(weights: Mapping[str, Tensor], options: Options) -> TorchCheckpoint:
+def from_weights(weights: Mapping[str, Tensor], options: Options, _trained_at: object) -> TorchCheckpoint:
     options.allow_only("RetinaNet", "anchor_sizes", "aspect_ratios", "mean", "std", "norm_eps")
     model = build_model(weights, options)
+    confirm_defaults(weights, options)
     shared.set_normalisation(model, options)
     if not options.size:
         assume("torchvision's resizing, to 800 pixels on the shorter side and 1333 at most", "--size")

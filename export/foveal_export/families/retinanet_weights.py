@@ -14,6 +14,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool, LastLevelP
 from torchvision.ops.misc import FrozenBatchNorm2d
 
 from foveal.errors import FovealError
+from foveal_export.families.torchvision_shared import COCO_IDS, NORMALISATION_EXAMPLES, require_description
 from foveal_export.options import Options
 from foveal_export.torch_checkpoint import load_weights
 
@@ -24,7 +25,12 @@ _USUAL_SIZES = tuple(
 )
 _USUAL_EPS = 1e-5
 _RESNET_50 = [3, 4, 6, 3]
-_COCO_IDS = 91
+_DESCRIPTION_EXAMPLES = {
+    "anchor_sizes": "16,20,25/32,40,50/...",
+    "aspect_ratios": "1,2,3",
+    **NORMALISATION_EXAMPLES,
+    "norm_eps": "0",
+}
 
 
 def build_model(weights: Mapping[str, Tensor], options: Options) -> Any:
@@ -36,8 +42,8 @@ def build_model(weights: Mapping[str, Tensor], options: Options) -> Any:
     anchors = len(weights["head.regression_head.bbox_reg.weight"]) // 4
     logits, width = weights["head.classification_head.cls_logits.weight"].shape[:2]
     classes = logits // anchors
-    is_v2 = "head.classification_head.conv.0.1.weight" in weights
-    body = _body(weights, options, like_coco_v1=classes == _COCO_IDS and not is_v2)
+    is_v2 = _is_v2(weights)
+    body = _body(weights, _usual_eps(weights) if options.norm_eps is None else options.norm_eps)
     backbone, levels = _pyramid(body, weights, width)
     head = RetinaNetHead(width, anchors, classes, norm_layer=partial(nn.GroupNorm, 32) if is_v2 else None)
     model = RetinaNet(backbone, classes, anchor_generator=_anchors(anchors, levels, options), head=head)
@@ -46,26 +52,70 @@ def build_model(weights: Mapping[str, Tensor], options: Options) -> Any:
     return model
 
 
-def _body(weights: Mapping[str, Tensor], options: Options, *, like_coco_v1: bool) -> Any:
-    depths = [
+def confirm_defaults(weights: Mapping[str, Tensor], options: Options) -> None:
+    """Refuse the defaults that `build_model` took, unless they can be relied on. Then print them."""
+    if not _is_like_coco(weights):
+        require_description("RetinaNet", options, _DESCRIPTION_EXAMPLES)
+    eps = _usual_eps(weights)
+    could_be_tuned = eps and _is_frozen(weights) and _is_resnet_50(weights)
+    hint = " (it is 0 if training began from torchvision's v1 COCO weights)" if could_be_tuned else ""
+    shown = "/".join(",".join(map(str, row)) for row in _USUAL_SIZES)
+    options.given_or("norm_eps", eps, f"a batch norm epsilon of {eps:g}{hint}")
+    options.given_or("anchor_sizes", _USUAL_SIZES, f"torchvision's anchor sizes, {shown}")
+    options.given_or("aspect_ratios", _USUAL_RATIOS, "torchvision's aspect ratios, 0.5,1,2")
+
+
+def _is_like_coco(weights: Mapping[str, Tensor]) -> bool:
+    """Whether the weights have the shape of torchvision's v1 or v2 COCO file."""
+    shapes = {
+        "head.classification_head.cls_logits.weight": (9 * COCO_IDS, 256, 3, 3),
+        "head.regression_head.bbox_reg.weight": (9 * 4, 256, 3, 3),
+        "backbone.fpn.extra_blocks.p6.weight": (256, 2048 if _is_v2(weights) else 256, 3, 3),
+    }
+    fits = all(key in weights and weights[key].shape == shape for key, shape in shapes.items())
+    return fits and _is_resnet_50(weights) and len(_lateral_channels(weights)) == 3
+
+
+def _usual_eps(weights: Mapping[str, Tensor]) -> float:
+    """Frozen batch norm saves no epsilon. torchvision sets it to 0 when it loads its v1 COCO weights."""
+    return 0.0 if _is_like_coco(weights) and _is_frozen(weights) and not _is_v2(weights) else _USUAL_EPS
+
+
+def _is_v2(weights: Mapping[str, Tensor]) -> bool:
+    return "head.classification_head.conv.0.1.weight" in weights
+
+
+def _is_frozen(weights: Mapping[str, Tensor]) -> bool:
+    return "backbone.body.bn1.num_batches_tracked" not in weights
+
+
+def _is_resnet_50(weights: Mapping[str, Tensor]) -> bool:
+    is_plain = weights["backbone.body.layer1.0.conv2.weight"].shape[:2] == (64, 64)  # Not wide, or ResNeXt.
+    return is_plain and _block(weights) is Bottleneck and _depths(weights) == _RESNET_50
+
+
+def _block(weights: Mapping[str, Tensor]) -> Any:
+    return Bottleneck if "backbone.body.layer1.0.conv3.weight" in weights else BasicBlock
+
+
+def _depths(weights: Mapping[str, Tensor]) -> list[int]:
+    return [
         sum(bool(re.fullmatch(rf"backbone\.body\.{stage}\.\d+\.conv1\.weight", key)) for key in weights)
         for stage in _STAGES
     ]
-    is_bottleneck = "backbone.body.layer1.0.conv3.weight" in weights
-    is_frozen = "backbone.body.bn1.num_batches_tracked" not in weights
-    # Frozen batch norm saves no epsilon. torchvision sets it to 0 when it loads its v1 COCO weights.
-    if is_frozen and is_bottleneck and depths == _RESNET_50 and like_coco_v1:
-        eps = options.given_or(
-            "norm_eps", 0.0, "a batch norm epsilon of 0, as torchvision's COCO weights have"
-        )
-    else:
-        could_be_tuned = is_frozen and is_bottleneck and depths == _RESNET_50
-        hint = " (it is 0 if training began from torchvision's v1 COCO weights)" if could_be_tuned else ""
-        eps = options.given_or("norm_eps", _USUAL_EPS, f"a batch norm epsilon of {_USUAL_EPS}{hint}")
+
+
+def _lateral_channels(weights: Mapping[str, Tensor]) -> list[int]:
+    """The widths of the stages that the pyramid reads."""
+    lateral = re.compile(r"backbone\.fpn\.inner_blocks\.\d+\.(0\.)?weight")
+    return sorted(value.shape[1] for key, value in weights.items() if lateral.fullmatch(key))
+
+
+def _body(weights: Mapping[str, Tensor], eps: float) -> Any:
     channels, per_group = weights["backbone.body.layer1.0.conv2.weight"].shape[:2]
     return ResNet(
-        Bottleneck if is_bottleneck else BasicBlock,
-        depths,
+        _block(weights),
+        _depths(weights),
         num_classes=1,
         groups=channels // per_group,
         width_per_group=per_group,
@@ -75,8 +125,7 @@ def _body(weights: Mapping[str, Tensor], options: Options, *, like_coco_v1: bool
 
 def _pyramid(body: Any, weights: Mapping[str, Tensor], width: int) -> tuple[Any, int]:
     """The backbone, and how many levels it gives."""
-    lateral = re.compile(r"backbone\.fpn\.inner_blocks\.\d+\.(0\.)?weight")
-    channels = sorted(value.shape[1] for key, value in weights.items() if lateral.fullmatch(key))
+    channels = _lateral_channels(weights)
     stage_of = {64 * 2**index * body.layer1[0].expansion: stage for index, stage in enumerate(_STAGES)}
     if not channels or not set(channels) <= set(stage_of):
         raise FovealError("This RetinaNet's pyramid does not read a ResNet's stages. Save the whole model.")
@@ -97,7 +146,4 @@ def _anchors(per_cell: int, levels: int, options: Options) -> Any:
         )
     if min(*ratios, *(size for row in sizes for size in row)) <= 0:
         raise FovealError("Anchor sizes and aspect ratios must be above 0.")
-    shown = "/".join(",".join(map(str, row)) for row in _USUAL_SIZES)
-    options.given_or("anchor_sizes", sizes, f"torchvision's anchor sizes, {shown}")
-    options.given_or("aspect_ratios", ratios, "torchvision's aspect ratios, 0.5,1,2")
     return AnchorGenerator(tuple(map(tuple, sizes)), (tuple(ratios),) * levels)

@@ -46,20 +46,23 @@ class SsdNetwork(nn.Module):
         return features
 
 
-def from_module(saved: Any, options: Options) -> TorchCheckpoint:
+def from_module(saved: Any, options: Options, _trained_at: object) -> TorchCheckpoint:
     options.allow_only("a whole SSD, which holds its own")
     return _open(working_copy(saved), options)
 
 
-def from_weights(weights: Mapping[str, Tensor], options: Options) -> TorchCheckpoint:
+def from_weights(weights: Mapping[str, Tensor], options: Options, _trained_at: object) -> TorchCheckpoint:
     options.allow_only("SSD", "mean", "std")
-    model = _build(weights)
+    model, is_like_coco = _build(weights)
+    if not is_like_coco:
+        shared.require_description("SSD", options, shared.NORMALISATION_EXAMPLES)
     shared.set_normalisation(model, options)
     assume("torchvision's default boxes", "saving the whole model")
     return _open(working_copy(model), options)
 
 
-def _build(weights: Mapping[str, Tensor]) -> Any:
+def _build(weights: Mapping[str, Tensor]) -> tuple[Any, bool]:
+    """The model, and whether it has the shape of one of torchvision's COCO files."""
     is_lite = "head.classification_head.module_list.0.1.weight" in weights
     key = "head.{}_head.module_list.1." + ("1.weight" if is_lite else "weight")
     if not all(key.format(part) in weights for part in ("classification", "regression")):
@@ -68,7 +71,8 @@ def _build(weights: Mapping[str, Tensor]) -> Any:
     classes = 4 * len(scores) // len(boxes)
     build = detection.ssdlite320_mobilenet_v3_large if is_lite else detection.ssd300_vgg16
     model = build(weights=None, weights_backbone=None, num_classes=classes)
-    if is_lite and boxes.shape[1] != model.head.regression_head.module_list[1][1].in_channels:
+    is_wide = is_lite and boxes.shape[1] != model.head.regression_head.module_list[1][1].in_channels
+    if is_wide:
         # From an ImageNet backbone, whose last blocks are twice as wide. The builder would download it.
         norm = partial(nn.BatchNorm2d, eps=0.001)
         layers = mobilenet_v3_large(norm_layer=norm).features
@@ -77,7 +81,7 @@ def _build(weights: Mapping[str, Tensor]) -> Any:
         widths[1] = layers[-1].out_channels
         model.head = SSDLiteHead(widths, model.anchor_generator.num_anchors_per_location(), classes, norm)
     load_weights(model, weights, "torchvision's SSD300 or SSDlite")
-    return model
+    return model, classes == shared.COCO_IDS and not is_wide
 
 
 def _open(model: Any, options: Options) -> TorchCheckpoint:

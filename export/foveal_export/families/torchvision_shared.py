@@ -1,5 +1,6 @@
 """What torchvision's detectors share."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import torch
@@ -7,8 +8,29 @@ import torch
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.spec import Deltas, Input, Level, Selection, View
-from foveal_export.checkpoint import MISFIT_ERRORS, Decoded, Reference, unit_rgb
-from foveal_export.options import Options, Size
+from foveal_export.checkpoint import Decoded, Reference, unit_rgb
+from foveal_export.errors import running_source
+from foveal_export.options import Options, Size, flag_of
+
+COCO_IDS = 91
+NORMALISATION_EXAMPLES = {"mean": "0.5,0.5,0.5", "std": "0.25,0.25,0.25"}
+
+
+def require_description(family: str, options: Options, examples: Mapping[str, str]) -> None:
+    """Refuse a state dict unless the user says how it was trained: neither the check nor a picture can tell.
+
+    `examples` has a value for each option that describes such a model.
+    """
+    if options.stock or any(getattr(options, name) is not None for name in examples):
+        return
+    described = " ".join(f"{flag_of(name)} {value}" for name, value in examples.items())
+    raise FovealError(
+        f"This {family} state dict does not hold its anchors or its normalisation, and wrong ones give wrong "
+        "boxes with no other sign.\n"
+        "  If it was trained with torchvision's defaults, pass --stock (in Python, stock=True).\n"
+        f"  If not, give those that differ, as in: {described}\n"
+        "  A model saved whole, by torch.save(model, path), holds them all and needs neither."
+    )
 
 
 def set_normalisation(model: Any, options: Options) -> None:
@@ -59,10 +81,8 @@ def features_of(model: Any, images: torch.Tensor) -> list[torch.Tensor]:
 
 
 def grids_of(model: Any, size: Size) -> list[Size]:
-    try:
+    with running_source(f"The model does not run at {size[0]}x{size[1]}"):
         features = features_of(model, torch.zeros(1, 3, size[1], size[0]))
-    except MISFIT_ERRORS as error:
-        raise FovealError(f"The model does not run at {size[0]}x{size[1]}: {error}") from error
     return [(feature.shape[3], feature.shape[2]) for feature in features]
 
 

@@ -3,17 +3,23 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from foveal.errors import FovealError
+from foveal_export.check import check_picture
+from foveal_export.checkpoint import unit_rgb
 from foveal_export.options import assume
 from foveal_export.torch_checkpoint import load_weights
 from foveal_export.torch_files.ultralytics_import import import_ultralytics
 
 _OTHER_TASKS = {"proto": "segmentation", "cv4": "pose or oriented-box", "cv4_kpts": "pose"}
+_PICTURE_SIDE = 320
+_CLEARLY_WORSE = 1.3  # The wrong one of SiLU and a ReLU strays 1.5 times as far as the right one, or more.
 
 
 def build_model(weights: Mapping[str, torch.Tensor]) -> Any:
@@ -47,6 +53,37 @@ def build_model(weights: Mapping[str, torch.Tensor]) -> Any:
         "These weights fit none of Ultralytics' own architectures. Export the .pt file that training wrote, "
         "which holds the layers too."
     )
+
+
+def refuse_other_activation(model: Any) -> None:
+    """A state dict does not name its activation, but its batch norms recorded the means that it gave."""
+    as_built = _stray_of_means(model)
+    for activation in (nn.ReLU(), nn.LeakyReLU(0.1)):
+        changed = copy.deepcopy(model)
+        for layer in list(changed.modules()):
+            if isinstance(getattr(layer, "act", None), nn.SiLU):
+                layer.act = activation
+        if as_built > _CLEARLY_WORSE * _stray_of_means(changed):
+            raise FovealError(
+                "These weights seem to have been trained with a ReLU, not Ultralytics' SiLU, and a state "
+                "dict does not say. Export the .pt file that training wrote. If it was SiLU, pass --stock."
+            )
+
+
+def _stray_of_means(model: Any) -> float:
+    """How far the batch norms' inputs lie from their running means, in deviations. 0 for a fused model."""
+    strays: list[float] = []
+
+    def measure(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+        shift = inputs[0].mean((0, 2, 3)) - norm.running_mean
+        strays.append(float((shift.abs() / (norm.running_var + norm.eps).sqrt()).mean()))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                hooks.enter_context(layer.register_forward_pre_hook(measure))
+        model(torch.from_numpy(unit_rgb(check_picture(_PICTURE_SIDE, _PICTURE_SIDE))))
+    return sum(strays) / max(1, len(strays))
 
 
 def _configs(tasks: Any, layers: int, classes: int) -> Iterator[dict[str, Any]]:

@@ -16,8 +16,8 @@ from foveal_export.families.yolo_network import YoloNetwork
 from foveal_export.labels import make_labels
 from foveal_export.options import Options
 from foveal_export.torch_checkpoint import TorchCheckpoint
-from foveal_export.torch_files.reading import attributes, class_name
 from foveal_export.torch_files.reviving import working_copy
+from foveal_export.torch_files.stand_ins import attributes, class_name
 from foveal_export.torch_files.ultralytics_import import import_ultralytics
 
 _DETECTION_MODELS = ("DetectionModel", "YOLOv10DetectionModel")
@@ -33,7 +33,7 @@ _GENERATIONS = {
 }
 
 
-def from_module(saved: Any, options: Options) -> TorchCheckpoint:
+def from_module(saved: Any, options: Options, trained_at: object) -> TorchCheckpoint:
     package, _, kind = class_name(saved).rpartition(".")
     if package.startswith("ultralytics.") and kind not in _DETECTION_MODELS:
         raise _another_task(kind)
@@ -43,14 +43,17 @@ def from_module(saved: Any, options: Options) -> TorchCheckpoint:
         "ultralytics.nn.tasks.YOLOv10DetectionModel": tasks.DetectionModel,
         "ultralytics.nn.modules.block.Silence": nn.Identity,
     }
-    arguments = attributes(attributes(saved).get("args"))
-    return _open(working_copy(saved, classes, "ultralytics.nn.modules"), arguments.get("imgsz"), options)
+    trained_at = trained_at or attributes(attributes(saved).get("args")).get("imgsz")
+    return _open(working_copy(saved, classes, "ultralytics.nn.modules"), trained_at, options)
 
 
-def from_weights(weights: Mapping[str, Tensor], options: Options) -> TorchCheckpoint:
-    from foveal_export.families.ultralytics_weights import build_model
+def from_weights(weights: Mapping[str, Tensor], options: Options, trained_at: object) -> TorchCheckpoint:
+    from foveal_export.families.ultralytics_weights import build_model, refuse_other_activation
 
-    return _open(working_copy(build_model(weights)), None, options)
+    model = working_copy(build_model(weights))
+    if not options.stock:
+        refuse_other_activation(model)
+    return _open(model, trained_at, options)
 
 
 def _open(model: Any, trained_at: object, options: Options) -> TorchCheckpoint:

@@ -16,14 +16,14 @@ from foveal_export.families.yolov5_layers import STOCK_LAYERS, Holder
 from foveal_export.labels import make_labels
 from foveal_export.options import Options
 from foveal_export.torch_checkpoint import TorchCheckpoint
-from foveal_export.torch_files.reading import attributes, class_name
 from foveal_export.torch_files.reviving import working_copy
+from foveal_export.torch_files.stand_ins import attributes, class_name
 
 _OTHER_TASKS = {"Segment": "segmentation", "Classif": "classification", "Keypoint": "pose"}
 _CODING = GridOffsets("sigmoid", "sigmoid_square", spread=2)
 
 
-def from_module(saved: Any, options: Options) -> TorchCheckpoint:
+def from_module(saved: Any, options: Options, trained_at: object) -> TorchCheckpoint:
     options.allow_only("YOLOv5")
     layers = attributes(attributes(saved).get("model")).get("_modules", {})
     for part in (saved, *list(layers.values())[-1:]):
@@ -35,7 +35,7 @@ def from_module(saved: Any, options: Options) -> TorchCheckpoint:
     if not all(hasattr(head, name) for name in ("m", "anchors", "stride", "nc")):
         raise FovealError(f"The head {class_name(head)} is not YOLOv5's. See docs/custom-models.md.")
     strides = [int(stride) for stride in head.stride]
-    size = letterbox_size(None, max(strides), options)
+    size = letterbox_size(trained_at, max(strides), options)
     anchors = head.anchors.numpy() * np.array(strides)[:, None, None]  # They are saved in cells.
     levels = tuple(
         anchor_level(

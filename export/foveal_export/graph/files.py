@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from foveal import file_limits
 from foveal.errors import FovealError
+from foveal_export.errors import pass_on_memory_error
 
 
 def load_foreign(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
@@ -17,6 +18,7 @@ def load_foreign(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
         beside = sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
         onnx.load_external_data_for_model(model, str(path.absolute().parent))
     except (DecodeError, onnx.checker.ValidationError, ValueError) as error:
+        pass_on_memory_error(error, path)
         raise FovealError(f"{path} is not an ONNX file, or part of it is missing: {error}") from error
     if not model.graph.input or not model.opset_import:
         raise FovealError(f"{path} is not an ONNX file, or is cut short. Copy it again.")

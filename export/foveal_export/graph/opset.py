@@ -5,6 +5,7 @@ import onnx
 from onnx import version_converter
 
 from foveal.errors import FovealError
+from foveal_export.errors import pass_on_memory_error
 from foveal_export.graph.graph import OPSET, Graph, attribute, opset_of
 
 # Attributes that later opsets added, with the values at which they change nothing.
@@ -17,6 +18,7 @@ def raise_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return version_converter.convert_version(model, OPSET)
     except (RuntimeError, version_converter.ConvertError) as error:
+        pass_on_memory_error(error, "the model")
         raise FovealError(
             f"The model is damaged, or its opset is too old. Export it again with opset {OPSET}. "
             f"ONNX said: {error}"

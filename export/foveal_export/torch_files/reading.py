@@ -1,6 +1,5 @@
 """Reads a PyTorch or safetensors file."""
 
-import pickle
 import sys
 import warnings
 import zipfile
@@ -15,41 +14,13 @@ from safetensors.torch import load_file
 from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath
+from foveal_export.errors import pass_on_memory_error
 from foveal_export.options import Options
+from foveal_export.torch_files.inert import UnsupportedLayoutError, read_archive, read_stream
 from foveal_export.torch_files.ultralytics_import import import_ultralytics
 
 _SAFETENSORS_HEADER = 8  # A length, then JSON.
 _BLOCK = 2**20
-
-
-class StandIn:
-    """Replaces a class or function that a pickle names: it keeps what it is given, and does nothing."""
-
-    pickled_name = ""
-    arguments: tuple[Any, ...]
-    state: Any = None
-
-    def __new__(cls, *arguments: Any) -> "StandIn":
-        instance = super().__new__(cls)
-        instance.arguments = arguments
-        return instance
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-def class_name(value: object) -> str:
-    """The full name of the class that an object has, or had when it was saved."""
-    kind = type(value)
-    return value.pickled_name if isinstance(value, StandIn) else f"{kind.__module__}.{kind.__qualname__}"
-
-
-def attributes(value: object) -> dict[Any, Any]:
-    """What a dict, module or stand-in holds, by name, with a module's children among them."""
-    state = value.state if isinstance(value, StandIn) else getattr(value, "__dict__", None)
-    held = value if isinstance(value, dict) else state if isinstance(state, dict) else {}
-    children = held.get("_modules")
-    return {**children, **held} if isinstance(children, dict) else held
 
 
 def read(path: Path, options: Options) -> Any:
@@ -63,21 +34,23 @@ def read(path: Path, options: Options) -> Any:
             warnings.simplefilter("ignore")
             if is_safetensors:
                 return load_file(path)
-            if zipfile.is_zipfile(path):
+            if is_archive := zipfile.is_zipfile(path):
                 _check_archive(path)
-            return _read_trusted(path, options.repository) if trusted else _read_inert(path)
-    except (FovealError, MemoryError):
+            if trusted:
+                return _read_trusted(path, options.repository)
+            return read_archive(path) if is_archive else read_stream(path)
+    except FovealError:
         raise
     except Exception as error:  # A damaged pickle can raise anything.
+        pass_on_memory_error(error, path)
         if trusted and isinstance(error, ImportError | AttributeError):
             raise FovealError(f"{path} needs code that was not found: {error}. Set --repository.") from error
-        if not trusted and isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(path):
+        if isinstance(error, UnsupportedLayoutError):
             raise FovealError(
-                f"{path} cannot be read without running code from it. If you trust its maker, pass --trust."
+                f"Only PyTorch itself can read {path}: {error}. If you trust it, pass --trust."
             ) from error
         raise FovealError(
             f"{path} is not a PyTorch, safetensors, Darknet or ONNX model, or is cut short. Copy it again."
-            + ("" if trusted else " A whole model saved by PyTorch before 1.6 needs --trust.")
         ) from error
 
 
@@ -95,24 +68,6 @@ def _check_archive(path: Path) -> None:
                         pass
             except zipfile.BadZipFile as error:
                 raise FovealError(f"{path} is damaged: {error}. Copy it again.") from error
-
-
-def _read_inert(path: Path) -> Any:
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-    stand_ins: list[Any] = [
-        (_plain_dict if name == "collections.defaultdict" else _stand_in(name), name) for name in names
-    ]
-    with torch.serialization.safe_globals(stand_ins):
-        return torch.load(path, map_location="cpu", weights_only=True)
-
-
-def _stand_in(name: str) -> type:
-    return type("StandIn", (StandIn,), {"pickled_name": name})
-
-
-def _plain_dict(*_: Any) -> dict[Any, Any]:
-    """torch sets items on plain dicts only."""
-    return {}
 
 
 def _read_trusted(path: Path, repository: StrPath | None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from foveal.errors import FovealError
-from foveal_export.torch_files.reading import StandIn
+from foveal_export.torch_files.stand_ins import StandIn
 
 _LIBRARIES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.")
 _BOX_CODER = "torchvision.models.detection._utils.BoxCoder"  # The one plain object that a model calls.

@@ -7,18 +7,21 @@ from torch import nn
 
 class Detect(nn.Module):
     spread = 2
+    values = 8
 
     def __init__(self, widths):
         super().__init__()
         self.nc, self.stride = 3, torch.tensor([8.0, 16.0])
         self.register_buffer("anchors", torch.tensor([[[1.0, 2.0], [2.5, 1.5]], [[2.0, 3.0], [4.0, 2.5]]]))
-        self.m = nn.ModuleList(nn.Conv2d(width, 16, 1) for width in widths)
+        self.m = nn.ModuleList(nn.Conv2d(width, 2 * self.values, 1) for width in widths)
 
     def forward(self, features):
         rows = []
         for conv, feature, anchors, stride in zip(self.m, features, self.anchors, self.stride, strict=True):
-            for values, anchor in zip(conv(feature).sigmoid().split(8, 1), anchors * stride, strict=True):
-                x, y, width, height, *scores = values.unbind(1)
+            for values, anchor in zip(
+                conv(feature).sigmoid().split(self.values, 1), anchors * stride, strict=True
+            ):
+                x, y, width, height, *scores = values[:, :8].unbind(1)
                 x = (torch.arange(x.shape[2]) + 0.5 + (x - 0.5) * self.spread) * stride
                 y = (torch.arange(y.shape[1])[:, None] + 0.5 + (y - 0.5) * self.spread) * stride
                 sizes = 4 * width * width * anchor[0], 4 * height * height * anchor[1]
@@ -28,6 +31,12 @@ class Detect(nn.Module):
 
 class Segment(Detect):
     pass
+
+
+class Oriented(Detect):
+    """Each anchor has an angle after its classes."""
+
+    values = 9
 
 
 class Model(nn.Module):
