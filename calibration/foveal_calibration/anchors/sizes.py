@@ -1,20 +1,16 @@
 """The sizes that labelled boxes have once their images are fitted into a network's input."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from foveal.arrays import Floats
 from foveal.errors import FovealError
 from foveal.files import StrPath
-from foveal.folders import files_below
 from foveal.geometry import place
 from foveal.sources.images import ImageSource
 from foveal.spec import Input
-from foveal_calibration.evaluation.labels import Box, Labels, read_labels
-from foveal_calibration.evaluation.labels.coco import read_coco
-from foveal_calibration.evaluation.labels.voc import read_voc
+from foveal_calibration.evaluation.labels import Box, Labels, read_labels, read_labels_alone
 from foveal_calibration.outputs import check_outputs
 from foveal_calibration.progress import progress
 from foveal_calibration.training.classes import chosen_classes
@@ -33,7 +29,7 @@ def box_sizes(
 
     None of `outputs` may be one of the labels' files.
     """
-    found = read_labels(labels, images) if images else _without_images(Path(labels))
+    found = read_labels(labels, images) if images else read_labels_alone(labels)
     check_outputs(outputs, found.files)
     wanted = set(chosen_classes(found.names, classes))
     parts = [np.empty((0, 2))]
@@ -46,17 +42,6 @@ def box_sizes(
     if not len(sizes):
         raise FovealError(f"{labels} has no boxes to fit anchors to.")
     return sizes
-
-
-def _without_images(path: Path) -> Labels:
-    """COCO and VOC state their images' sizes, so a list of the images' names can stand in for them."""
-    if not path.exists():
-        raise FovealError(f"There are no labels at {path}.")
-    if path.suffix.lower() == ".json":
-        return read_coco(path, None)
-    if path.is_dir() and (files := {file: file for file in files_below(path, [".xml"])}):
-        return read_voc(files)
-    raise FovealError(f"{path} is not COCO or VOC, which state the images' sizes. Give --images DIR as well.")
 
 
 def _as_stated(labels: Labels) -> Iterator[tuple[int, int, Sequence[Box]]]:

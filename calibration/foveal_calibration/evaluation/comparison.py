@@ -22,6 +22,7 @@ from foveal_calibration.evaluation.contenders import Contender, Model, open_cont
 from foveal_calibration.evaluation.gallery import Gallery
 from foveal_calibration.evaluation.gate import failures
 from foveal_calibration.evaluation.labels import Labels, read_labels
+from foveal_calibration.evaluation.names import check_spellings
 from foveal_calibration.evaluation.report import render_report
 from foveal_calibration.evaluation.results import Evaluation, ModelResult
 from foveal_calibration.options import Limits
@@ -94,6 +95,8 @@ class Comparison:
     def __init__(self, contenders: Sequence[Contender], labels: Labels | None, confidence: float) -> None:
         own = list(dict.fromkeys(contenders[0].detector.spec.names.values()))
         self._classes = shared_classes(contenders, labels.names if labels else own)
+        if labels:
+            check_spellings(labels.names_with_boxes(), self._classes)
         if len(self._classes) < len(own):
             logging.getLogger("foveal").warning(
                 "Only %d of the first model's %d classes are compared: the rest lack a class of their name.",

@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+from foveal.errors import FovealError
 
 # Darknet and VOC spell some of COCO's classes their own way.
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
@@ -19,19 +21,31 @@ def match_names(names: Mapping[int, str], targets: Sequence[str]) -> dict[int, i
     taken = set(names.values())
     for name, index in exact.items():
         if name not in taken:
-            loose[_plain(name)].append(index)
+            loose[plain_name(name)].append(index)
     spellings: dict[str, set[str]] = defaultdict(set)
     for name in taken - exact.keys():
-        spellings[_plain(name)].add(name)
+        spellings[plain_name(name)].add(name)
     matched = {}
     for class_id, name in names.items():
         if name in exact:
             matched[class_id] = exact[name]
-        elif len(loose[key := _plain(name)]) == len(spellings[key]) == 1:
+        elif len(loose[key := plain_name(name)]) == len(spellings[key]) == 1:
             matched[class_id] = loose[key][0]
     return matched
 
 
-def _plain(name: str) -> str:
+def check_spellings(labelled: Collection[str], compared: Collection[str]) -> None:
+    """Refuse labels that spell a compared class in two ways, since the other's boxes would be dropped."""
+    spelling_of = {plain_name(name): name for name in compared}
+    for name in sorted(set(labelled) - set(compared)):
+        if len(name) > 1 and (twin := spelling_of.get(plain_name(name))):  # `a` and `A` are two classes.
+            raise FovealError(
+                f"The labels have boxes of both {twin!r} and {name!r}, and the model has one such class. "
+                "Give them one name, or names that differ by more."
+            )
+
+
+def plain_name(name: str) -> str:
+    """What the spellings of one class share."""
     key = re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
     return _SYNONYMS.get(key, key)

@@ -10,7 +10,9 @@ from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.sources.images import ImageSource
 from foveal_calibration.evaluation.average_precision import Scorer, Truth, class_ap
 from foveal_calibration.evaluation.contenders import Contender, shared_classes
+from foveal_calibration.evaluation.gate import LEAST_TELLING_AP, explain_low_ap
 from foveal_calibration.evaluation.labels import Labels
+from foveal_calibration.evaluation.names import check_spellings
 from foveal_calibration.int8.drift import CONFIDENT
 from foveal_calibration.int8.judges import Verdict, count_confident, require_objects, score_shift
 from foveal_calibration.options import FEWEST_IMAGES
@@ -30,6 +32,8 @@ class LabelJudge:
         self._deployed, self._ap = self._measure(model, "Running FP32")
         self.image_count = len(self._deployed)
         require_objects(count_confident(self._deployed), f"{self.image_count} labelled images")
+        if self._ap < LEAST_TELLING_AP:
+            raise FovealError(explain_low_ap("The FP32 model", self._ap))
 
     def __call__(self, model: onnx.ModelProto, title: str) -> Verdict:
         deployed, ap = self._measure(model, title)
@@ -39,6 +43,7 @@ class LabelJudge:
         """Each image's boxes as deployed, and AP over the frequent classes."""
         contender = Contender("The model", OnnxCpuNetwork(model.SerializeToString()), None)
         classes = shared_classes([contender], self._labels.names)
+        check_spellings(self._labels.names_with_boxes(), classes)
         contender.restrict(classes)
         positions = {name: index for index, name in enumerate(classes)}
         deployed, ranked, truths = [], [], []

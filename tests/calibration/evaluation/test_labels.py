@@ -52,6 +52,7 @@ def read(tmp_path):
         ({"set.yml": f"names: [no, {CAT.name}]", "images/val/a.TXT": "# cats\n1.0\t0.5  .5 5e-1 0.5"}, None),
         ({"data.yaml": YAML, "labels/val/a.txt": "1 .25 .25 .75 .25 .5 .75"}, "labels/val"),
         ({"txt/classes.txt": f"no\n{CAT.name}\n", "txt/a.txt": LINE * 2, "txt/b.txt": ""}, "txt"),
+        ({"data.yaml": YAML.replace(" ", "\xa0"), "labels/val/a.txt": LINE.replace(".", ",")}, None),
         ({"xml/a.xml": VOC, "xml/b.XML": "<annotation/>"}, "xml"),
     ],
 )
@@ -111,6 +112,7 @@ def test_images_that_the_labels_do_not_list_are_left_out_with_a_warning(read, ca
         ({"data.yaml": YAML, "labels/val/a.txt": "1 50 20 50 20"}, "not shares"),
         ({"data.yaml": YAML, "labels/val/a.txt": "1 .5 .5 .5 nan"}, "not shares"),
         ({"data.yaml": YAML, "labels/val/a.txt": "1 .5 .5 .5 .5 .9"}, "there are 6 values"),
+        ({"data.yaml": YAML, "labels/val/a.txt": "class x y w h"}, "line 1: 'class' is not a number"),
         ({"a.csv": ""}, "not a kind of labels"),
     ],
 )

@@ -9,7 +9,8 @@ import msgspec
 
 from foveal import file_limits
 from foveal.errors import FovealError
-from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels, PathIndex
+from foveal_calibration.evaluation.labels.pairing import pair
+from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels
 
 _Id = int | str
 _Place = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
@@ -64,8 +65,7 @@ def read_coco(path: Path, images: Sequence[Path] | None) -> Labels:
     if images is None:
         entries = {Path(image.file_name): image for image in content.images}
     else:
-        index = PathIndex((image.file_name, image) for image in content.images)
-        entries = index.assign(images, by_stem=False)
+        entries = pair(images, [(image.file_name, image) for image in content.images], by_stem=False)
     return Labels(
         list(dict.fromkeys(names.values())),
         {

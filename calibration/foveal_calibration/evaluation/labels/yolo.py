@@ -1,116 +1,113 @@
-"""YOLO text files, with class names in data.yaml or classes.txt."""
+"""YOLO text files, one for each image."""
 
-import os
-import re
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-import yaml
-
-from foveal import file_limits
 from foveal.errors import FovealError
-from foveal.folders import files_below
-from foveal_calibration.evaluation.labels.truth import Box, ImageLabels, Labels, pair_by_stem
-from foveal_export.labels import read_names_file
+from foveal.folders import IMAGE_SUFFIXES, files_below
+from foveal_calibration.evaluation.labels.pairing import loose_name, pair_by_stem
+from foveal_calibration.evaluation.labels.truth import ImageLabels, Labels
+from foveal_calibration.evaluation.labels.yolo_keypoints import infer_keypoints
+from foveal_calibration.evaluation.labels.yolo_names import RANK_OF_FILE, NamesFile, names_near, read_yaml
+from foveal_calibration.evaluation.labels.yolo_rows import Row, read_rows, to_box
 
-_NAME_LIST = "classes.txt"
-_NAME_FILES = (_NAME_LIST, "data.yaml", "data.yml")
-_OVERHANG = 0.5  # Tools let boxes reach past the image. Far more than this means pixels.
+log = logging.getLogger("foveal")
 
 
 def read_yolo_dataset(config: Path, images: Sequence[Path]) -> Labels:
     """Labels lie where training finds them: under `labels` in place of `images`, or beside the images."""
+    names = read_yaml(config)
     by_folder: dict[Path, list[Path]] = {}
     for image in images:
-        by_folder.setdefault(_label_folder(image.absolute().parent), []).append(image)
+        by_folder.setdefault(_twin_folder(image.parent, "images", "labels"), []).append(image)
     files: dict[Path, Path] = {}
+    candidates = []
     for folder, members in by_folder.items():
-        files |= pair_by_stem(members, files_below(folder, [".txt"], nested=False), folder)
-    return _read_files(files, images, config)
+        candidates += (own := text_files(folder, nested=False))
+        files |= pair_by_stem(members, own, folder)
+    _check_unpaired(images, files, candidates)
+    return _to_labels(images, files, {image: read_rows(file) for image, file in files.items()}, [names])
 
 
-def text_files(folder: Path, images: Sequence[Path]) -> dict[Path, Path]:
-    """Each image's own, in or below `folder`."""
-    files = (file for file in files_below(folder, [".txt"]) if file.name.lower() != _NAME_LIST)
-    return pair_by_stem(images, files, folder)
+def read_yolo_folder(folder: Path, images: Sequence[Path], files: Mapping[Path, Path]) -> Labels:
+    """`files` has each image's own, in or below `folder`."""
+    # The other folders below it are other splits.
+    in_use = {loose_name(path.parent.name) for path in (*images, *files.values())}
+    candidates = (
+        file for file in text_files(folder) if file.parent == folder or loose_name(file.parent.name) in in_use
+    )
+    _check_unpaired(images, files, candidates)
+    rows = {image: read_rows(file) for image, file in files.items()}
+    names_files = names_near(folder, {row.class_id for own in rows.values() for row in own})
+    return _to_labels(images, files, rows, names_files)
 
 
-def read_yolo_folder(folder: Path, files: Mapping[Path, Path], images: Sequence[Path]) -> Labels:
-    return _read_files(files, images, _names_near(folder))
+def text_files(folder: Path, *, nested: bool = True) -> list[Path]:
+    """Those that may hold an image's labels."""
+    files = files_below(folder, [".txt"], nested=nested)
+    return [file for file in files if file.name.lower() not in RANK_OF_FILE]
 
 
-def _label_folder(folder: Path) -> Path:
+def _twin_folder(folder: Path, name: str, twin_name: str) -> Path:
+    """`folder` with `twin_name` in place of the last `name` in its path if that exists, or else itself."""
+    folder = folder.absolute()
     for parent in (folder, *folder.parents):
-        if parent.name == "images":
-            labels = parent.with_name("labels") / folder.relative_to(parent)
-            return labels if labels.is_dir() else folder
+        if parent.name == name:
+            twin = parent.with_name(twin_name) / folder.relative_to(parent)
+            return twin if twin.is_dir() else folder
     return folder
 
 
-def _names_near(folder: Path) -> Path:
-    start = Path(os.path.abspath(folder))  # noqa: PTH100 (Path keeps `..`, or else follows links)
-    for parent in (start, *start.parents[:2]):
-        for name in _NAME_FILES:
-            for path in (parent / name, (parent / name).with_suffix(Path(name).suffix.upper())):
-                if path.is_file():
-                    return path
-    raise FovealError(
-        f"The labels in {folder} have no class names. Give the data set's data.yaml as --labels, or put a "
-        f"{_NAME_LIST} with one name a line beside them."
-    )
-
-
-def _names_in_yaml(path: Path) -> dict[int, str]:
-    text = file_limits.NAMES.read_text(path).expandtabs()  # YAML takes no tabs, but people type them.
-    try:
-        content = yaml.load(text, yaml.BaseLoader)  # Text only: a class may be called `no` or `1`.
-    except (yaml.YAMLError, RecursionError) as error:
-        raise FovealError(f"{path} is not valid YAML: {error}") from error
-    names = content.get("names") if isinstance(content, dict) else None
-    if isinstance(names, list):
-        names = {str(index): name for index, name in enumerate(names)}
-    if not isinstance(names, dict) or not all(
-        re.fullmatch(r"\d{1,9}", key) and isinstance(name, str) for key, name in names.items()
+def _check_unpaired(images: Sequence[Path], files: Mapping[Path, Path], candidates: Iterable[Path]) -> None:
+    """An image with no file shows nothing, as in training, unless its file may be there by another name."""
+    without_file = [image for image in images if image not in files]
+    if not files or not without_file:
+        return
+    spare = sorted(set(candidates) - set(files.values()))
+    # Where --images is a part of the data set, the other files have their images elsewhere.
+    homes = {_twin_folder(folder, "labels", "images") for folder in {file.parent for file in spare}}
+    known = {loose_name(image.stem) for home in homes for image in files_below(home, IMAGE_SUFFIXES)}
+    if orphan := next(
+        (file for file in spare if loose_name(file.stem) not in known and _has_rows(file)), None
     ):
-        raise FovealError(f"{path} needs `names`: a list of class names, or a name for each class number.")
-    return {int(key): name.strip() for key, name in names.items()}
+        raise FovealError(
+            f"{orphan} matches no image, and {len(without_file)} of the images have no label file, such as "
+            f"{without_file[0]}. Name each file as its image. If those images show nothing, give each an "
+            "empty .txt file."
+        )
+    log.info("%d of the %d images have no label file, and show nothing.", len(without_file), len(images))
 
 
-def _read_files(files: Mapping[Path, Path], images: Sequence[Path], names_file: Path) -> Labels:
-    """An image with no file shows nothing, as in training; but no files at all is a wrong folder."""
-    is_list = names_file.suffix.lower() == ".txt"
-    names = dict(enumerate(read_names_file(names_file))) if is_list else _names_in_yaml(names_file)
-    boxes = {image: _read_boxes(file, names) for image, file in files.items()}
-    labelled = {image: ImageLabels(boxes.get(image, ()), relative=True) for image in images if files}
-    return Labels(list(dict.fromkeys(names.values())), labelled, [names_file, *files.values()])
+def _has_rows(file: Path) -> bool:
+    try:
+        return bool(read_rows(file))
+    except (FovealError, OSError):  # Notes, or a list of images.
+        return False
 
 
-def _read_boxes(path: Path, names: Mapping[int, str]) -> list[Box]:
-    boxes = []
-    for number, line in enumerate(file_limits.IMAGE_LABELS.read_text(path).splitlines(), 1):
-        if words := line.partition("#")[0].split():
-            try:
-                boxes.append(_parse(words, names))
-            except ValueError as error:
-                raise FovealError(
-                    f"{path}, line {number}: {error}. A line is a class number, then the centre's x and y, "
-                    "the width and the height from 0 to 1, or a polygon's points."
-                ) from error
-    return list(dict.fromkeys(boxes))  # Training drops repeated lines too.
-
-
-def _parse(words: Sequence[str], names: Mapping[int, str]) -> Box:
-    class_id, *values = map(float, words)
-    if class_id not in names:
-        raise ValueError(f"class {words[0]} has no name")
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError(f"there are {len(words)} values")
-    if not all(-_OVERHANG <= value <= 1 + _OVERHANG for value in values):
-        raise ValueError("the values are not shares of the image's size")
-    if len(values) > 4:
-        xs, ys = values[::2], values[1::2]
-        return Box((min(xs), min(ys), max(xs), max(ys)), names[int(class_id)])
-    x, y, width, height = values
-    if min(width, height) < 0:
-        raise ValueError("the size is negative")
-    return Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), names[int(class_id)])
+def _to_labels(
+    images: Sequence[Path],
+    files: Mapping[Path, Path],
+    rows: Mapping[Path, Sequence[Row]],
+    names_files: Sequence[NamesFile],
+) -> Labels:
+    """The first of `names_files` is used. With no `files` at all, the folder is the wrong one."""
+    path, names, keypoints, has_polygons = names_files[0]
+    log.info("Class names are from %s.", path)
+    every_row = [row for own in rows.values() for row in own]
+    if unnamed := next((row for row in every_row if row.class_id not in names), None):
+        raise FovealError(
+            f"{unnamed.file}, line {unnamed.line}: class {unnamed.class_id} has no name in {path}. "
+            "A list's classes count from 0. For other numbers, name each under `names` in a data.yaml."
+        )
+    if not keypoints and not has_polygons:
+        keypoints = infer_keypoints(every_row)
+    labelled = {}
+    for image in images if files else ():
+        boxes = (to_box(row, names, keypoints) for row in rows.get(image, ()))
+        labelled[image] = ImageLabels(
+            list(dict.fromkeys(boxes)), relative=True
+        )  # Training drops repeats too.
+    read = [*(file.path for file in names_files), *files.values()]
+    return Labels(list(dict.fromkeys(names.values())), labelled, read)
