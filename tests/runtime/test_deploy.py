@@ -42,3 +42,44 @@ def test_deploy_without_a_gpu(shared, tmp_path, monkeypatch, capsys, images, mod
     assert ("OpenVINO INT8 on the CPU" in said) == (len(models) == 2)
     assert re.search(r"^Use deployed/model(\.int8)?\.onnx: ", said, re.MULTILINE)
     assert "No engine was built" in said
+
+
+@pytest.fixture
+def deployed(blob_model, tmp_path, monkeypatch):
+    """The folder of an earlier deployment on a GPU, and too few images for another INT8 model."""
+    monkeypatch.setattr("foveal_calibration.cli.deploy.has_gpu", lambda: False)
+    monkeypatch.setattr("foveal_calibration.cli.deploy._TIMING_SECONDS", 0)
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "deployed").mkdir()
+    for name in ("model.onnx", "model.int8.onnx", "model.engine", "model.int8.engine"):
+        shutil.copy(blob_model, folder / name)
+        shutil.copy(f"{blob_model}.spec.json", folder / f"{name}.spec.json")
+    (folder / "report.html").write_text("the first report")
+    return folder
+
+
+def deploy_again(shared, checkpoint, *options):
+    images = shared / "faults/labels/clean/images"
+    return main(["deploy", str(shared / "models" / checkpoint), "--images", str(images), *options])
+
+
+@pytest.mark.desktop
+def test_a_second_deploy_leaves_no_model_of_the_first_and_all_of_the_users(shared, deployed):
+    (deployed / "model.engine.spec.json").unlink()
+    (deployed / "site.engine").touch()
+    assert deploy_again(shared, "yolox_nano.onnx") == 0
+    assert {path.name for path in deployed.iterdir()} == {
+        *("model.onnx", "model.onnx.spec.json", "report.html", "report.json"),
+        *("model.engine", "site.engine"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "options"),
+    [("missing.pt", []), ("yolox_nano.onnx", ["--val", "typo", "--labels", "typo.json"])],
+)
+@pytest.mark.desktop
+def test_a_mistyped_deploy_leaves_the_first_whole(shared, deployed, checkpoint, options):
+    before = {path: path.read_bytes() for path in deployed.iterdir()}
+    assert deploy_again(shared, checkpoint, *options) == 1
+    assert {path: path.read_bytes() for path in deployed.iterdir()} == before

@@ -11,18 +11,22 @@ from foveal.build.installed import installed_module
 from foveal.cli.options import positive_integer
 from foveal.detector import Detector
 from foveal.errors import FovealError
-from foveal.files import check_output
+from foveal.files import SPEC_SUFFIX
 from foveal.frames import Frame
 from foveal.gpu.presence import has_gpu
 from foveal.networks.backends import BACKENDS
 from foveal.timing import sample_frames, throughput
 from foveal_calibration.cli import calibrate, evaluate
 from foveal_calibration.options import CalibrationOptions
+from foveal_calibration.outputs import check_outputs
 from foveal_export import export
 from foveal_export.cli import add_source_options, source_options
 
 _WORTHWHILE_SPEED_UP = 1.05
 _TIMING_SECONDS = 3
+_FLOAT_MODEL = "model.onnx"
+_DERIVED_MODELS = ("model.int8.onnx", "model.engine", "model.int8.engine")
+_JSON_REPORT, _HTML_REPORT = "report.json", "report.html"
 
 log = logging.getLogger("foveal")
 
@@ -44,11 +48,12 @@ def run(arguments: argparse.Namespace) -> None:
     source, folder, gpu = source_options(arguments), arguments.output, arguments.gpu
     frames = sample_frames(arguments.images)
     folder.mkdir(parents=True, exist_ok=True)
-    models = {"float": folder / "model.onnx"}
-    # The steps that write these see only model.onnx, and not the checkpoint.
-    for name in ("model.int8.onnx", "model.engine", "model.int8.engine"):
-        check_output(folder / name, [arguments.checkpoint])
+    models = {"float": folder / _FLOAT_MODEL}
+    _check_inputs(arguments, options)
+    outdated = _earlier_results(folder)
     export(arguments.checkpoint, models["float"], batch=arguments.batch, **source)
+    for path in outdated:  # A step that fails or is skipped must not leave another model's file in its place.
+        path.unlink(missing_ok=True)
     if quantised := _calibrated(models["float"], arguments.images, options):
         models["int8"] = quantised
     has_engines = has_gpu() and installed_module() is not None
@@ -64,8 +69,8 @@ def run(arguments: argparse.Namespace) -> None:
         options.val or arguments.images,
         options.labels,
         limits=limits,
-        json=folder / "report.json",
-        html=folder / "report.html",
+        json=folder / _JSON_REPORT,
+        html=folder / _HTML_REPORT,
         gpu=gpu,
         source=source,
     )
@@ -78,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     timed = models if runs_int8 else {"float": models["float"]}
     rates = {kind: _frames_per_second(model, frames, gpu) for kind, model in timed.items()}
     if not sound:
-        raise FovealError(f"No model keeps to the checkpoint's results. See {folder / 'report.html'}.")
+        raise FovealError(f"No model keeps to the checkpoint's results. See {folder / _HTML_REPORT}.")
     if runs_int8:
         kind, reason = recommend(rates, sound, on_gpu=has_engines)
         print(f"Use {models[kind]}: {reason}.")
@@ -87,6 +92,27 @@ def run(arguments: argparse.Namespace) -> None:
     if not has_engines:
         print("No engine was built: that needs a GPU and TensorRT. On such a device, compare the ONNX files'")
         print("engines with `foveal build` and `foveal bench`.")
+
+
+def _check_inputs(arguments: argparse.Namespace, options: CalibrationOptions) -> None:
+    """What the later steps would refuse only after an earlier deployment has been replaced."""
+    from foveal_calibration.evaluation.labels import read_labels
+
+    label_files = read_labels(options.labels, options.val).files if options.labels and options.val else ()
+    outputs = [arguments.output / name for name in (*_DERIVED_MODELS, _JSON_REPORT, _HTML_REPORT)]
+    check_outputs(outputs, [arguments.checkpoint, arguments.images, options.val, *label_files])
+
+
+def _earlier_results(folder: Path) -> list[Path]:
+    """The files that were made from the folder's float model. Foveal writes a spec beside each of its
+    models, so a file of such a name that has none is the user's."""
+    files = []
+    for name in _DERIVED_MODELS:
+        if (spec := folder / f"{name}{SPEC_SUFFIX}").is_file():
+            files += [folder / name, spec]
+    if (folder / f"{_FLOAT_MODEL}{SPEC_SUFFIX}").is_file():
+        files += [folder / _JSON_REPORT, folder / _HTML_REPORT]
+    return [path.resolve() for path in files if path.is_file()]  # Outputs are written through links too.
 
 
 def recommend(rates: Mapping[str, float], sound: Collection[str], *, on_gpu: bool) -> tuple[str, str]:
