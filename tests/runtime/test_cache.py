@@ -1,8 +1,10 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from foveal import Detector
+from foveal.build import engines
 from foveal.files.cache import SIZE_LIMITS, cache_folder, read_entry, trim, write_entry
 
 NAMES = [f"sm_90-{digit * 24}.cubin" for digit in "0123"]
@@ -57,3 +59,21 @@ def test_compiled_networks_are_bounded(blob_model):
     os.utime(entry, (1, 1))
     Detector(blob_model, backend="openvino").close()
     assert entry.stat().st_mtime > 1
+
+
+def test_building_a_cached_engine_removes_the_one_that_ran_longest_ago(tmp_path, monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    built = []
+
+    def build_engine(model, engine, gpu):
+        built.append(model.name)
+        old_file(engine, SIZE_LIMITS["engines"] // 2, second=len(built))
+
+    monkeypatch.setattr(engines, "build_engine", build_engine)
+    monkeypatch.setattr(engines, "load_library", lambda: SimpleNamespace(target="TensorRT"))
+    monkeypatch.setattr(engines, "_device", lambda gpu: None)
+    monkeypatch.setattr("foveal.networks.tensorrt.TensorRTNetwork", lambda engine, gpu: engine.stat())
+    for name in "abacab":
+        (tmp_path / name).write_text(name)
+        engines.cached_network(tmp_path / name, 0)
+    assert built == list("abcb")

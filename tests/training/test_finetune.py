@@ -10,7 +10,7 @@ import torch
 from foveal import Detector, FovealError
 from foveal.cli import main
 from foveal.cpu.preprocess import fit
-from foveal.files import cache_folder
+from foveal.files.cache import SIZE_LIMITS, cache_folder
 from foveal.frames import Frame
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.onnx_files import load_model, save_model
@@ -97,6 +97,14 @@ def test_a_killed_run_resumes_to_the_same_weights(killed_at, small, shapes, tmp_
     assert (tmp_path / "resumed.onnx").read_bytes() == (tmp_path / "whole.onnx").read_bytes()
     assert (tmp_path / "other.onnx").read_bytes() != (tmp_path / "whole.onnx").read_bytes()
     assert not list(cache_folder("finetune").iterdir())
+
+
+def test_abandoned_progress_is_bounded(small, shapes, tmp_path, monkeypatch):
+    monkeypatch.setitem(SIZE_LIMITS, "finetune", 4)
+    (abandoned := cache_folder("finetune") / f"{'a' * 32}.pt").write_bytes(b"state")
+    options = ["--labels", shapes.with_suffix(".json"), "--epochs", 1]
+    assert run(small("yolov3"), shapes, tmp_path / "m.onnx", *options) == 0
+    assert not abandoned.exists()
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,11 @@
 
 import os
 import re
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from foveal.files.scratch import scratch_folder, sweep, sweep_once
+from foveal.files.scratch import scratch_path, sweep, sweep_once
 from foveal.files.writing import SPEC_SUFFIX, write_whole
 from foveal.folders import files_below
 
@@ -26,11 +27,14 @@ def cache_folder(topic: str) -> Path:
     return root / topic
 
 
-def cache_scratch() -> AbstractContextManager[Path]:
-    """A scratch folder for large files, since the system's temporary folder is often held in memory."""
+@contextmanager
+def cache_scratch() -> Iterator[Path]:
+    """Yield a private folder for large files, since the system's temporary folder is often held in memory."""
     parent = cache_folder(_SCRATCH)
     sweep(parent)
-    return scratch_folder(parent)
+    with scratch_path(parent) as folder:
+        folder.mkdir(0o700)
+        yield folder
 
 
 def read_entry(topic: str, name: str) -> bytes:

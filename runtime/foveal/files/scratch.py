@@ -1,57 +1,60 @@
-"""Hidden folders for unfinished work. Each goes when its work ends or, after a kill, with a later run.
+"""Hidden files and folders for unfinished work. Each goes when its work ends or, after a kill, later.
 
-A folder's owner holds a lock on a file in it, which the system releases however the process ends. Unlike a
+Its owner holds a lock on a file beside it, which the system releases however the process ends. Unlike a
 process id or an age, that also holds for a run that is paused, or in another container.
 """
 
 import os
+import re
 import shutil
 import sys
-import tempfile
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
-_PREFIX = ".foveal-scratch-"
-_LOCK = "lock"
-_CONTENTS = "files"
+_LOCK_NAME = re.compile(r"(\.foveal-[0-9a-f]{32})\.lock")
 
 
 @contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
-    """Yield a new, empty folder below `parent` that only this user can read."""
+def scratch_path(parent: Path, suffix: str = "") -> Iterator[Path]:
+    """Yield an unused path in `parent`. The file or folder that is made there is removed at the end."""
+    stem = f".foveal-{uuid.uuid4().hex}"
+    scratch, lock = parent / f"{stem}.partial{suffix}", parent / f"{stem}.unlocked"
     try:
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        file = lock.open("xb", buffering=0)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(parent)) from error  # A name that the user knows.
     try:
-        with (folder / "unlocked").open("xb") as lock:
-            if _try_lock(lock):  # It gets the name that a sweep looks for only once it is held.
-                Path(lock.name).rename(folder / _LOCK)
-            (folder / _CONTENTS).mkdir()
-            yield folder / _CONTENTS
+        with file:
+            if _try_lock(file):  # It gets the name that a sweep looks for only once it is held.
+                lock = lock.rename(parent / f"{stem}.lock")
+            yield scratch
     finally:
-        _remove(folder)
+        _remove([scratch], lock)
 
 
 def sweep(parent: Path) -> None:
-    """Remove the scratch folders in `parent` whose owners have ended."""
-    with suppress(OSError), os.scandir(parent) as entries:
-        for entry in entries:
-            if entry.name.startswith(_PREFIX) and entry.is_dir(follow_symlinks=False):
-                with suppress(OSError):
-                    with Path(entry, _LOCK).open("r+b") as lock:
-                        is_abandoned = _try_lock(lock)
-                    if is_abandoned:
-                        _remove(Path(entry))
+    """Remove the scratch files and folders in `parent` whose owners have ended."""
+    with suppress(OSError):
+        names = os.listdir(parent)  # noqa: PTH208 (a folder may hold a million pictures)
+        for match in filter(None, map(_LOCK_NAME.fullmatch, names)):
+            if _is_abandoned(lock := parent / match[0]):
+                _remove(parent.glob(f"{match[1]}.partial*"), lock)
 
 
 @lru_cache(maxsize=256)
 def sweep_once(parent: Path) -> None:
     """`sweep`, for a folder that may get a file for every frame and must not be listed each time."""
     sweep(parent)
+
+
+def _is_abandoned(lock: Path) -> bool:
+    with suppress(OSError), lock.open("r+b") as file:
+        return _try_lock(file)
+    return False
 
 
 def _try_lock(file: BinaryIO) -> bool:
@@ -67,7 +70,12 @@ def _try_lock(file: BinaryIO) -> bool:
     return True
 
 
-def _remove(folder: Path) -> None:
-    # The lock goes last, so that a sweep can finish a removal that was itself cut short.
-    shutil.rmtree(folder / _CONTENTS, ignore_errors=True)
-    shutil.rmtree(folder, ignore_errors=True)
+def _remove(paths: Iterable[Path], lock: Path) -> None:
+    """The lock goes last, so that a sweep can finish a removal that failed or was cut short."""
+    with suppress(OSError):
+        for path in paths:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        lock.unlink()

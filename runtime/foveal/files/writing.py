@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from foveal.errors import FovealError
-from foveal.files.scratch import scratch_folder, sweep_once
+from foveal.files.scratch import scratch_path, sweep_once
 from foveal.folders import IMAGE_SUFFIXES, files_below
 
 StrPath = str | os.PathLike[str]
@@ -58,8 +58,7 @@ def replacing(output: StrPath) -> Iterator[Path]:
         yield path  # A device or a pipe must be written to, not replaced.
         return
     sweep_once(path.parent)
-    with scratch_folder(path.parent) as folder:
-        scratch = folder / f"partial{path.suffix}"
+    with scratch_path(path.parent, path.suffix) as scratch:
         yield scratch
         scratch.replace(path)
 
