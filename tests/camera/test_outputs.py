@@ -86,6 +86,18 @@ def test_a_full_disk_leaves_whole_lines_counts_the_rest_and_fails_a_file_run(blo
         assert "out.mp4 is losing results: File too large" in command.log
 
 
+@pytest.mark.parametrize("count", [3, 40])
+def test_frames_that_a_recording_could_not_save_count_as_lost(blob_model, count):
+    def leave_room_for_the_header():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    options = {"preexec_fn": leave_room_for_the_header, "environment": {"PYTHONDONTWRITEBYTECODE": "1"}}
+    arguments = ("--source", live_pipeline(fps=40), "--name", "a", "--max-frames", count, "--backend", "cpu")
+    with Command(blob_model, *arguments, "--save", "out.mp4", **options) as command:
+        assert command.finish()[0] == 1
+        assert f"out.mp4 lost {count} results" in command.log
+
+
 def test_a_live_recording_resumes_when_the_disk_has_room_again(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "RETRY_SECONDS", 0)
     (path := tmp_path / "out.mp4").symlink_to("/dev/full")

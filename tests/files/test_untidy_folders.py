@@ -149,7 +149,8 @@ def foveal(tmp_path, capfd, untidy):
     """Runs a command that ends in its output's option, and gives that file."""
 
     def run(*words, output="résultat 1.onnx"):
-        assert main([*map(str, words), str(tmp_path / output)]) == 0
+        drops_a_frame = words[0] == "run" and untidy.images in words
+        assert main([*map(str, words), str(tmp_path / output)]) == int(drops_a_frame)
         assert ("cut.jpg: it is damaged" in capfd.readouterr().err) == (untidy.images in words)
         return (tmp_path / output).read_bytes()
 

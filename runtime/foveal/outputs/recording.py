@@ -82,8 +82,9 @@ class Recording(QueuedOutput[Result]):
             "images": capture.index / _IMAGES_PER_SECOND,
         }
         moment, picture = moments[item.camera.medium], item.annotated()
+        file = self._file
         try:
-            if live and self._file and moment - self._file.start >= self._segment:
+            if live and file and moment - file.start >= self._segment:
                 self._close_file()
             if self._file is None:
                 name = _unused(self._path) if live else self._path
@@ -95,15 +96,18 @@ class Recording(QueuedOutput[Result]):
             with suppress(av.FFmpegError, OSError):
                 self._close_file()
             self._failure = FovealError(error.strerror)
+            self._lose(file.unsaved if file else 0, str(self._failure))
             # A video would start its file again, over what it has written.
             self._retry_at = time.monotonic() + RETRY_SECONDS if live else float("inf")
             raise self._failure from None
 
     def _finish(self) -> None:
-        whole = False
+        file, whole = self._file, False
         try:
             self._close_file()
             whole = self._is_whole
+        except (av.FFmpegError, OSError) as error:
+            self._lose(max(file.unsaved if file else 0, 1), str(error.strerror))
         finally:
             self._destination.end(whole)
 

@@ -1,5 +1,6 @@
 """One file of H.264 video."""
 
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,10 @@ _FROM_FILES = "Annotated by Foveal from a video or images"
 
 
 class VideoFile:
-    """Has the container that `suffix` stands for, and the size of the picture `first`."""
+    """Has the container that `suffix` stands for, and the size of the picture `first`.
+
+    `unsaved` counts the newest frames, which wait in memory until their fragment is complete.
+    """
 
     def __init__(
         self, path: Path, suffix: str, first: Array, start: float, *, live: bool, hardware: bool
@@ -37,6 +41,7 @@ class VideoFile:
         self._path = path
         self._size = tuple(side + side % 2 for side in first.shape[1::-1])  # H.264 needs even sides.
         self._stamp = -1
+        self.unsaved = self._saved_bytes = 0
         self.encoder = encoder = "h264_nvenc" if hardware and _nvenc_takes(*self._size) else "libx264"
         container_format, settings = CONTAINERS[suffix.lower()]
         self._container = av.open(
@@ -54,6 +59,10 @@ class VideoFile:
         frame.pts = self._stamp = max(round((moment - self.start) / _TICK), self._stamp + 1)
         frame.time_base = _TICK
         self._container.mux(self._stream.encode(frame))
+        with suppress(FileNotFoundError):  # A recording may be moved while it grows.
+            size = self._path.stat().st_size
+            self.unsaved = self.unsaved + 1 if size == self._saved_bytes else 1
+            self._saved_bytes = size
 
     def close(self) -> None:
         try:
