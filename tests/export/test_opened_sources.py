@@ -10,7 +10,6 @@ import onnx
 import pytest
 import torch
 from onnx import numpy_helper
-from onnxruntime.transformers.float16 import convert_float_to_float16
 from safetensors.torch import save_file
 
 from foveal import Detector, FovealError
@@ -101,8 +100,11 @@ def test_faint_scores_pass_the_check(yolov8n, tmp_path):
 
 
 @pytest.mark.parametrize("float_ends", [True, False], ids=["as on a CPU", "FP16 input"])
-def test_a_half_precision_onnx_file(yolov8n, shared, tmp_path, float_ends):
+def test_a_half_precision_onnx_file(yolov8n, shared, tmp_path, monkeypatch, float_ends):
     """Ultralytics' `half=True` calls this converter on a CPU. On a GPU its input and output are FP16 too."""
+    monkeypatch.setattr(sys, "path", list(sys.path))  # The import adds a folder that has a `models` in it.
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
     onnx.save(convert_float_to_float16(onnx.load(yolov8n[1]), keep_io_types=float_ends), tmp_path / "h.onnx")
     export(tmp_path / "h.onnx", tmp_path / "m.onnx", batch=2)
     expected = Detector(open_checkpoint(yolov8n[1]).host_network(), confidence=0.1)(crowd(shared))

@@ -47,6 +47,7 @@ def walk(value: Any, key: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     if not (is_sequence or _has_attributes(value)) or id(value) in seen or key.count(".") > _DEEPEST:
         return
     seen.add(id(value))
+    parts: dict[Any, Any]
     if is_sequence:
         parts = {index: inner for index, inner in enumerate(value) if _has_attributes(inner)}
     else:

@@ -92,6 +92,7 @@ class _Tensors:
     def put_into(self, value: Any) -> Any:
         if id(value) in self._replaced:
             return self._replaced[id(value)][1]
+        result: Any
         if isinstance(value, StandIn):
             result = self._tensor(value.pickled_name, value.arguments)
             if result is None:
