@@ -4,11 +4,15 @@ import resource
 import stat
 
 import av
+import cv2
 import pytest
 
 from foveal import Detector, FovealError
 from foveal.camera import CameraLoop
+from foveal.folders import IMAGE_SUFFIXES
 from foveal.outputs import JsonLines, Recording
+from foveal.sources.images import read_image
+from support.blobs import blob_frame
 from support.cameras import Command, HookedNetwork, make_result, read_lines
 
 KINDS = {"o.jsonl": JsonLines, "o.mp4": Recording, "o.mov": Recording, "o.MKV": Recording}
@@ -54,6 +58,22 @@ def test_an_empty_file_and_an_earlier_runs_are_replaced_and_stay_private(run, cl
         assert run("--source", clip, "--max-frames", count, OPTIONS[KINDS[name]], path)[0] == 0
         assert (length(path), list(tmp_path.iterdir())) == (count, [path])
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("suffix", sorted(IMAGE_SUFFIXES))
+@pytest.mark.parametrize("into_folder", [False, True])
+def test_a_picture_replaces_only_an_annotated_one(run, tmp_path, suffix, into_folder):
+    photo = cv2.imencode(".png", blob_frame({(1, 1): "red"}))[1].tobytes()
+    source, target = tmp_path / "in" / f"a{suffix}", tmp_path / "album" / f"a{suffix}"
+    for path in (source, target):
+        path.parent.mkdir()
+        path.write_bytes(photo)
+    names = (source.parent, target.parent) if into_folder else (source, target)
+    arguments = ("--source", names[0], "--save", names[1])
+    status, _, log = run(*arguments)
+    assert (status, log.startswith(f"foveal: {target} holds"), target.read_bytes()) == (1, True, photo)
+    assert [run(*arguments, "--overwrite")[0], run(*arguments)[0]] == [0, 0]
+    assert read_image(target).shape == cv2.imread(str(target)).shape == (64, 128, 3)
 
 
 def test_a_link_to_an_earlier_recording_stays_a_link(run, clip, tmp_path):

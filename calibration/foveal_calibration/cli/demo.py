@@ -60,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     source = ["--source", arguments.source or clip, "--max-frames", str(arguments.max_frames)]
     # Simulated INT8 would be slower than FP32.
     model: list[StrPath] = [engine] if engine else [int8 if has_integers else fp32, *on_cpu]
-    status = _command("run", *model, *source, "--save", video, *["--show"] * arguments.show)
+    status = _command("run", *model, *source, "--save", video, "--overwrite", *["--show"] * arguments.show)
     if not status:
         print(f"\nThe annotated video: {video}\nThe accuracy report: {report}")
     return status

@@ -1,18 +1,19 @@
 """A progress bar for TensorRT's builder."""
 
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
+from foveal.process import handling
+
 
 @contextmanager
 def build_monitor(trt: Any) -> Iterator[Any]:
-    """Shows the longest phase so far, and turns Ctrl-C into a clean end of the build."""
-    interrupted = threading.Event()
+    """Shows the longest phase so far, and turns Ctrl-C or SIGTERM into a clean end of the build."""
+    received: list[int] = []
     bar = tqdm(desc="Building", unit="step", disable=None, leave=False)
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
@@ -27,22 +28,15 @@ def build_monitor(trt: Any) -> Iterator[Any]:
         def step_complete(self, phase: str, step: int) -> bool:
             if phase == self.shown:
                 bar.update(step + 1 - bar.n)
-            return not interrupted.is_set()
+            return not received
 
         def phase_finish(self, phase: str) -> None:
             if phase == self.shown:
                 self.shown = None
 
     # TensorRT swallows an exception raised in a callback, which is where KeyboardInterrupt would land.
-    previous = signal.getsignal(signal.SIGINT)
-    takes_signal = callable(previous) and threading.current_thread() is threading.main_thread()
-    if takes_signal:
-        signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    try:
+    numbers = [number for number in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(number))]
+    with handling(lambda number, _: received.append(number), *numbers), bar:
         yield Monitor()
-    finally:
-        bar.close()
-        if takes_signal:
-            signal.signal(signal.SIGINT, previous)
-    if interrupted.is_set():
-        raise KeyboardInterrupt
+    if received:
+        signal.raise_signal(received[0])

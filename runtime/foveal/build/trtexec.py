@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,6 +11,7 @@ from foveal.build.installed import QUOTED_ERRORS
 from foveal.build.recipe import Recipe
 from foveal.build.targets import Target
 from foveal.errors import FovealError
+from foveal.files.cache import cache_scratch
 
 _JETPACK_FOLDER = "/usr/src/tensorrt/bin"
 _OPTION_OF_FLAG = {"FP16": "--fp16", "INT8": "--int8", "GPU_FALLBACK": "--allowGPUFallback"}
@@ -46,7 +46,7 @@ def arguments(recipe: Recipe, model: Path, engine: Path) -> list[str]:
 
 
 def build_plan(program: str, recipe: Recipe, gpu: int, timing_cache: Path) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
+    with cache_scratch() as folder:
         model, engine = Path(folder, "model.onnx"), Path(folder, "model.engine")
         model.write_bytes(recipe.model.SerializeToString())
         command = [

@@ -88,7 +88,7 @@ def _saved(
                 f"{path} holds one picture, and {status.name} has many. Save to out.mp4 or out/."
             )
         if stills and (into_folder or is_image(path)):
-            yield outputs.Pictures(path, source, status.name)
+            yield outputs.Pictures(path, source, status.name, overwrite=overwrite)
         else:
             segment = {"segment_minutes": config.segment} if config.segment else {}
             yield outputs.Recording(

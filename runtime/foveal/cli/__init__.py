@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from foveal.cli.process import Terminated, flushing_output, handling, replace_closed_streams, terminate
 from foveal.errors import FovealError
+from foveal.process import Terminated, flushing_output, handling, replace_closed_streams, terminate
 
 # Modules are named, not imported, so that a command loads only what it needs.
 COMMANDS = {

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foveal.cli.options import add_detector_options, detector_options, positive_integer
-from foveal.cli.process import handling
 from foveal.errors import FovealError
+from foveal.process import handling
 
 if TYPE_CHECKING:
     from foveal.camera import CameraLoop
