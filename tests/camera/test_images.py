@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from foveal import FovealError
-from foveal.sources import open_source
+from foveal.sources import DamagedSourceError, open_source
 from foveal.sources.images import list_images, read_image
 from support.blobs import blob_frame
 from support.orientations import STORED_AS
@@ -106,11 +106,24 @@ def test_one_corrupt_image_is_reported_and_skipped(tmp_path, caplog):
     for name in ("1.png", "3.png"):
         PICTURE.save(tmp_path / name)
     (tmp_path / "2.png").write_text("not a picture")
-    with open_source(tmp_path) as source:
-        read = [(capture.index, capture.source) for capture in source]
+    read = []
+    with (
+        open_source(tmp_path) as source,
+        pytest.raises(DamagedSourceError, match=r"1 of the 3 images.*2\.png"),
+    ):
+        read.extend((capture.index, capture.source) for capture in source)
     assert read == [(0, str(tmp_path / "1.png")), (2, str(tmp_path / "3.png"))]
     assert (source.length, source.live, source.skipped) == (3, False, 1)
     assert "2.png" in caplog.text
+
+
+def test_a_photo_of_another_format_is_a_loss_until_it_is_converted(run, tmp_path):
+    PICTURE.save(tmp_path / "1.jpg")
+    (tmp_path / "2.HEIC").touch()
+    status, lines, log = run("--source", tmp_path)
+    assert (status, len(lines.splitlines()), "1 of the 2 images" in log) == (1, 1, True)
+    PICTURE.save(tmp_path / "2.jpg")
+    assert run("--source", tmp_path)[0] == 0
 
 
 def test_a_folder_of_only_corrupt_images_fails(tmp_path):

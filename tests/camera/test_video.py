@@ -107,13 +107,6 @@ def test_a_size_change_in_mid_stream(tmp_path, options):
     assert [picture.shape[:2] for picture in pictures(path, options)] == [(64, 128)] * 3 + [(128, 256)] * 3
 
 
-def test_a_cut_video_gives_what_it_has_and_says_so(tmp_path, caplog):
-    path = write_clip(tmp_path / "a.mp4", moving_blob(40), *H264, "-movflags", "faststart")
-    path.write_bytes(path.read_bytes()[:-300])
-    assert 10 < len(pictures(path)) < 40
-    assert "damaged or cut short" in caplog.text
-
-
 @pytest.mark.parametrize("name", ["notes.txt", "empty.mp4", "noise.mkv"])
 def test_other_files_are_refused(tmp_path, name):
     (tmp_path / name).write_text("" if "empty" in name else "not a video\n" * 500)

@@ -75,6 +75,18 @@ def test_camera_sizes_in_one_batch(place):
     np.testing.assert_allclose(fitted_on_gpu(frames, target), expected, rtol=0, atol=OPENCV_ROUNDING / 63)
 
 
+@pytest.mark.parametrize("place", [np.asarray, DeviceArray], ids=["host", "device"])
+def test_pixels_that_are_not_square(place):
+    target, pixels = plain_input(64, 64, pad=(0, 0, 0)), random_planes("bgr", 96, 108)[0] | 1
+    aspects = (1, 2, 0.5)
+    found = fitted_on_gpu([Frame(place(pixels), pixel_aspect=aspect) for aspect in aspects], target)
+    assert [(image[0, 32] > 0).sum() for image in found] == [57, 64, 28]
+    assert [(image[0, :, 32] > 0).sum() for image in found] == [64, 36, 64]
+    expected = [fit(Frame(pixels, pixel_aspect=aspect), target)[0] for aspect in aspects]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=2 * OPENCV_ROUNDING)
+    assert to_host(Frame(place(pixels), pixel_aspect=2)).pixel_aspect == 2
+
+
 def test_half_input_is_the_rounded_float_one():
     target = plain_input(scale=(1 / 255,) * 3)
     frames = [Frame(random_planes("bgr", 99, 77)[0])]

@@ -102,27 +102,41 @@ class Program:
 
 
 class RtspServer(Program):
-    """mediamtx. With a `login` of (user, password), reading needs it."""
+    """mediamtx. With a `login` of (user, password), reading needs it.
 
-    def __init__(self, login=None):
+    With an `identity` of (certificate, key) it also serves each of `tls_ports`' protocols.
+    """
+
+    def __init__(self, login=None, identity=None):
         super().__init__()
         self.port = free_port()
-        self._login = login
+        self.tls_ports = {scheme: free_port() for scheme in ("rtsps", "rtmps")} if identity else {}
+        self._login, self._identity = login, identity
 
     def url(self, path, login=""):
         return f"rtsp://{login}{HOST}:{self.port}/{path}"
 
     def start(self):
         user, password = self._login or ("any", "")
+        tls = "rtmp: false\n"
+        if self._identity:
+            certificate, key = self._identity
+            tls = "rtspEncryption: optional\nrtmpEncryption: strict\n" + "".join(
+                f"{scheme}Address: {HOST}:{port}\n{scheme[:-1]}ServerCert: {certificate}\n"
+                f"{scheme[:-1]}ServerKey: {key}\n"
+                for scheme, port in self.tls_ports.items()
+            )
         (self.folder / "mediamtx.yml").write_text(
             f"rtspAddress: {HOST}:{self.port}\nrtspTransports: [tcp]\n"
-            "rtmp: false\nhls: false\nwebrtc: false\nsrt: false\nreadTimeout: 60s\n"
+            f"{tls}hls: false\nwebrtc: false\nsrt: false\nreadTimeout: 60s\n"
             "authInternalUsers:\n- {user: any, permissions: [{action: publish}]}\n"
             f"- {{user: {user}, pass: '{password}', permissions: [{{action: read}}]}}\n"
             "paths:\n  all_others:\n"
         )
         self.launch(require("mediamtx"), "mediamtx.yml")
-        self.wait_for(lambda: is_listening(self.port), "mediamtx listened")
+        self.wait_for(
+            lambda: all(map(is_listening, [self.port, *self.tls_ports.values()])), "mediamtx listened"
+        )
 
 
 class Publisher(Program):
@@ -141,15 +155,24 @@ class Publisher(Program):
 
 
 class Broker(Program):
-    """mosquitto."""
+    """mosquitto. With an `identity` of (certificate, key), `url` is a second port, for TLS."""
 
-    def __init__(self):
+    def __init__(self, identity=None):
         super().__init__()
-        self.port = free_port()
-        self.url = f"mqtt://{HOST}:{self.port}"
+        self.port, self._identity = free_port(), identity
+        self._tls_port = identity and free_port()
+        self.url = f"mqtts://{HOST}:{self._tls_port}" if identity else f"mqtt://{HOST}:{self.port}"
 
     def start(self):
         settings = f"listener {self.port} {HOST}\nallow_anonymous true\nmax_queued_messages 0\n"
+        if self._identity:
+            # As root it would change to a user who cannot read the key.
+            settings = (
+                "user root\nlistener {} {}\ncertfile {}\nkeyfile {}\n".format(
+                    self._tls_port, HOST, *self._identity
+                )
+                + settings
+            )
         (self.folder / "mosquitto.conf").write_text(settings)
         self.launch(require("mosquitto"), "-c", "mosquitto.conf")
         self.wait_for(lambda: is_listening(self.port), "mosquitto listened")

@@ -1,5 +1,6 @@
 """Picks varied frames from a folder, a video or a camera, and keeps them on disk as network inputs."""
 
+import logging
 import os
 import random
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from foveal.arrays import Array, Floats
 from foveal.cpu.preprocess import fit, to_bgr
 from foveal.errors import FovealError
 from foveal.files import StrPath
-from foveal.sources import Capture, Source, open_source
+from foveal.sources import Capture, DamagedSourceError, Source, open_source
 from foveal.sources.images import ImageSource, list_images
 from foveal.spec import Input
 from foveal_calibration.options import FEWEST_IMAGES
@@ -109,9 +110,12 @@ def collect_samples(source: StrPath, target: Input, folder: Path, count: int, se
 
 def _spread(source: Source, most: int, seconds: float) -> Iterator[Capture]:
     step, start = max(1, (source.length or 0) // most), 0.0
-    for index, capture in enumerate(source):
-        start = start or monotonic()  # From the first frame: a camera may be slow to open.
-        if source.live and monotonic() > start + seconds:
-            return
-        if index % step == 0:
-            yield capture
+    try:
+        for index, capture in enumerate(source):
+            start = start or monotonic()  # From the first frame: a camera may be slow to open.
+            if source.live and monotonic() > start + seconds:
+                return
+            if index % step == 0:
+                yield capture
+    except DamagedSourceError as error:  # Only a sample is wanted, so the frames that are left will do.
+        logging.getLogger("foveal").warning("%s", error)

@@ -12,8 +12,9 @@ from foveal import file_limits
 from foveal.errors import FovealError
 from foveal.files import StrPath
 from foveal.networks.backends import check_backend
-from foveal.sources.address import redact
+from foveal.sources.address import redact, source_text
 from foveal.sources.base import SourceOptions
+from foveal.sources.kinds import check_not_a_webcam_too
 
 MAX_TILES = 256
 _PAIR = re.compile(r"\s*([1-9]\d{0,4})\s*[xX\u00d7]\s*([1-9]\d{0,4})\s*")
@@ -32,6 +33,7 @@ class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     region: tuple[float, float, float, float] | None = None
     tiles: str | tuple[int, int] = (1, 1)
     overlap: float = 0.2
+    certificate: str | None = None
 
     def __post_init__(self) -> None:
         columns, rows = self.grid
@@ -54,7 +56,7 @@ class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def text(self) -> str:
-        return str(self.source) if isinstance(self.source, int) else os.fspath(self.source)
+        return source_text(self.source)
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -62,7 +64,7 @@ class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def source_options(self, gpu: int | None) -> SourceOptions:
         size = _pair(self.size, "size", "1280x720")
-        return SourceOptions(gpu, self.decoder == "auto", size, self.fps, self.timeout)
+        return SourceOptions(gpu, self.decoder == "auto", size, self.fps, self.timeout, self.certificate)
 
     def __repr__(self) -> str:
         return f"Camera {self.name or redact(self.text)!r}"
@@ -121,7 +123,12 @@ def read_config(path: StrPath) -> Config:
 
 
 def _beside(folder: Path, camera: Camera) -> Camera:
-    path = folder / os.path.expanduser(camera.text)  # noqa: PTH111 (Path's raises for an unknown user)
-    if camera.text.isdecimal() or not camera.text or not os.path.lexists(path):
+    def located(name: str) -> Path:
+        return folder / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
+
+    if camera.certificate:
+        camera = msgspec.structs.replace(camera, certificate=str(located(camera.certificate)))
+    if isinstance(camera.source, int) or not camera.source or not os.path.lexists(located(camera.source)):
         return camera
-    return msgspec.structs.replace(camera, source=str(path))
+    check_not_a_webcam_too(camera.source)
+    return msgspec.structs.replace(camera, source=source_text(located(camera.source)))

@@ -1,12 +1,15 @@
 """Results as MQTT messages."""
 
 import logging
+import ssl
+import sys
 import threading
 import time
 from collections import deque
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from foveal import tls
 from foveal.errors import FovealError
 from foveal.outputs.base import PATIENCE, POLL, Output
 from foveal.outputs.extras import needs_extra
@@ -52,7 +55,7 @@ class Mqtt(Output):
         if (
             not host
             or address.scheme not in _PORTS
-            or {"#", "+"} & set(unquote(address.text.rpartition("@")[2]))
+            or {"#", "+"} & set(unquote(address.text.partition(parts.netloc)[2]))
         ):
             raise FovealError(f"{address.shown} is not a broker's address, such as mqtt://host:1883/site.")
         self._prefix = unquote(parts.path).strip("/") or "foveal"
@@ -61,16 +64,17 @@ class Mqtt(Output):
         self._heard = time.monotonic()
         self._held: deque[tuple[str, bytes]] = deque()
         self._connected = self._down = self._closed = False
+        self._cause = ""
         self._client = client.Client(enums.CallbackAPIVersion.VERSION2)
         if parts.username:
             self._client.username_pw_set(unquote(parts.username), unquote(parts.password or ""))
         if parts.scheme == "mqtts":
-            self._client.tls_set()
+            self._client.tls_set_context(tls.client_context())
         self._client.will_set(self._status, "offline", retain=True)
         self._client.reconnect_delay_set(1, 4)
         self._client.on_connect = self._on_connect
-        self._client.on_connect_fail = lambda *_: self._on_down("it cannot be reached")
-        self._client.on_disconnect = lambda *_: self._on_down("the connection was lost")
+        self._client.on_connect_fail = self._on_connect_fail
+        self._client.on_disconnect = self._on_disconnect
         self._client.on_publish = self._on_publish
         self._status_id: int | None = None
         self._client.connect_async(host, port, keepalive=15)
@@ -85,10 +89,21 @@ class Mqtt(Output):
         self._status_id = client.publish(self._status, "online", retain=True).mid
         self._connected = True
 
+    def _on_connect_fail(self, *_: Any) -> None:
+        error = sys.exc_info()[1]  # The client calls this as it handles the error, but does not pass it.
+        if isinstance(error, ssl.SSLError):
+            self._on_down(tls.describe_refusal(error, "To trust it, name its issuer's file in SSL_CERT_FILE"))
+        else:
+            self._on_down("it cannot be reached")
+
+    def _on_disconnect(self, *_: Any) -> None:
+        if not self._down:
+            self._on_down("the connection was lost")
+
     def _on_down(self, cause: str) -> None:
-        if not (self._down or self._closed):
+        if not (self._closed or (self._down and cause == self._cause)):
             log.warning("%s: %s. Trying again.", self.name, cause)
-        self._connected, self._down = False, True
+        self._connected, self._down, self._cause = False, True, cause
 
     def _on_publish(self, _client: Any, _data: Any, message_id: int, *_: Any) -> None:
         self._heard = time.monotonic()

@@ -1,12 +1,11 @@
 """Where frames come from: images, folders, videos and cameras."""
 
-import os
 from pathlib import Path
 
 from foveal.files import StrPath
-from foveal.sources.address import Address
-from foveal.sources.base import Capture, DamagedSourceError, Source, SourceOptions
-from foveal.sources.kinds import kind_of
+from foveal.sources.address import Address, source_text
+from foveal.sources.base import Capture, DamagedSourceError, SetupError, Source, SourceOptions
+from foveal.sources.kinds import TLS_PORTS, is_live, kind_of
 
 __all__ = ["Capture", "DamagedSourceError", "Source", "SourceOptions", "open_source"]
 
@@ -15,16 +14,19 @@ def open_source(text: StrPath | int, options: SourceOptions | None = None) -> So
     """Open an image, folder, video, webcam number or device, `csi://N`, stream URL or GStreamer pipeline.
 
     This is one connection, read in order. `foveal.camera.CameraLoop` reconnects and keeps the newest frame.
+    A damaged video or folder gives every frame that can be read, and then raises `DamagedSourceError`.
     """
-    address = Address(str(text) if isinstance(text, int) else os.fspath(text))
+    address = Address(source_text(text))
     options = options or SourceOptions()
+    if options.certificate and address.scheme not in TLS_PORTS and is_live(address):
+        raise SetupError(f"{address.shown} has a certificate, which needs a URL of {', '.join(TLS_PORTS)}.")
     # Each kind imports its own libraries, so that none waits for another's.
     match kind_of(address):
         case "images":
-            from foveal.sources.images import ImageSource, list_images
+            from foveal.sources.images import FolderSource, ImageSource
 
             path = Path(address.text)
-            return ImageSource(list_images(path) if path.is_dir() else [path])
+            return FolderSource(path) if path.is_dir() else ImageSource([path])
         case "video":
             from foveal.sources.video import VideoSource
 

@@ -54,9 +54,12 @@ class Orientation(NamedTuple):
             pixels = cv2.flip(pixels, -1 if self.mirror and self.flip else int(self.mirror))
         return pixels
 
-    def nv12(self, luma: Array, chroma: Array, **colour: Any) -> Frame:
-        """`chroma` is H/2 x W/2 x 2."""
-        return Frame(self.apply(luma), "nv12", chroma=self.apply(chroma), **colour)
+    def upright_aspect(self, pixel_aspect: float) -> float:
+        return 1 / pixel_aspect if self.transpose else pixel_aspect
+
+    def nv12(self, luma: Array, chroma: Array, **tags: Any) -> Frame:
+        """`chroma` is H/2 x W/2 x 2, and `tags` are `Frame`'s keywords."""
+        return Frame(self.apply(luma), "nv12", chroma=self.apply(chroma), **tags)
 
 
 class Converter:
@@ -68,13 +71,14 @@ class Converter:
         self._reformatter = VideoReformatter()
         self._lock = threading.Lock()
 
-    def __call__(self, decoded: VideoFrame) -> Frame:
-        layout, colour, upright = decoded.format.name, colour_of(decoded), not any(self._orientation)
+    def __call__(self, decoded: VideoFrame, pixel_aspect: float = 1.0) -> Frame:
+        layout, tags, upright = decoded.format.name, colour_of(decoded), not any(self._orientation)
+        tags["pixel_aspect"] = pixel_aspect = self._orientation.upright_aspect(pixel_aspect)
         if layout == "cuda" and upright:
             # Frames that are not 8-bit 4:2:0 of an even size are refused here, and go through the host.
             with suppress(FovealError, NotImplementedError):
                 luma, chroma = map(_DefaultStreamPlane, decoded.planes[:2])
-                return Frame(luma, "nv12", chroma=chroma, **colour)
+                return Frame(luma, "nv12", chroma=chroma, **tags)
         is_planar = layout in ("yuv420p", "yuvj420p")
         if (
             not self._for_gpu
@@ -83,18 +87,18 @@ class Converter:
             and max(decoded.width, decoded.height) <= MAX_FRAME_SIDE
         ):
             yuv = [_plane(decoded, index) for index in range(3)]
-            return DecodedFrame(yuv, partial(self._to_bgr, decoded), **colour)
+            return DecodedFrame(yuv, partial(self._to_bgr, decoded), **tags)
         if not self._for_gpu or not layout.startswith(("cuda", "yu", "nv", "uyvy", "p01")):
-            return Frame(self._to_bgr(decoded))
+            return Frame(self._to_bgr(decoded), pixel_aspect=pixel_aspect)
         if layout == "yuyv422" and upright and decoded.width % 2 == 0:
-            return Frame(_plane(decoded, 0, 2), "yuyv", **colour)
+            return Frame(_plane(decoded, 0, 2), "yuyv", **tags)
         if is_planar:
             pairs = cv2.merge([_plane(decoded, 1), _plane(decoded, 2)])
         else:
             # This keeps the matrix and range. The result's tags do not: PyAV 17 loses a GPU frame's.
             decoded = self._reformat(decoded, "nv12")
             pairs = _plane(decoded, 1, 2)
-        return self._orientation.nv12(_plane(decoded, 0)[..., 0], pairs, **colour)
+        return self._orientation.nv12(_plane(decoded, 0)[..., 0], pairs, **tags)
 
     def _to_bgr(self, decoded: VideoFrame) -> Array:
         return self._orientation.apply(_plane(self._reformat(decoded, "bgr24"), 0, 3))

@@ -1,10 +1,11 @@
 """Packets between a live stream and its decoder."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
+
+from foveal.sources.clocks import unix_time
 
 MAX_LAG = 0.3  # Seconds. Longer than the bursts in which a network delivers.
 MAX_PACKETS = 1000
@@ -14,14 +15,14 @@ class Backlog:
     """Keeps lag from building when the decoder is slower than the camera, by skipping to a key frame.
 
     Iterating gives packets until `end`, and raises `TimeoutError` after `timeout` seconds without one.
-    `arrived` is when the latest packet given came in.
+    `arrived` is when the latest packet given came in, and `unix_arrival` the same as a Unix time.
     """
 
     def __init__(self, timeout: float) -> None:
         self.skipped = 0
-        self.arrived = 0.0
+        self.arrived = self.unix_arrival = 0.0
         self._timeout = timeout
-        self._waiting: deque[tuple[Any, float]] = deque()
+        self._waiting: deque[tuple[Any, float, float]] = deque()
         self._changed = threading.Condition()
         self._needs_key = True
         self._ended = False
@@ -40,7 +41,7 @@ class Backlog:
             if self._needs_key:
                 self.skipped += 1
             else:
-                waiting.append((packet, now))
+                waiting.append((packet, now, unix_time()))
                 self._changed.notify()
 
     def _discard(self) -> None:
@@ -59,8 +60,5 @@ class Backlog:
                     raise TimeoutError
                 if not self._waiting:
                     return
-                packet, self.arrived = self._waiting.popleft()
+                packet, self.arrived, self.unix_arrival = self._waiting.popleft()
             yield packet
-
-    def unix_arrival(self) -> float:
-        return time.time() - (time.monotonic() - self.arrived)

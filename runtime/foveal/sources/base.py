@@ -27,13 +27,15 @@ class DamagedSourceError(FovealError):
 class SourceOptions:
     """`gpu` names the GPU that the frames are for: they then come as NV12, and from its decoder if
     `hardware_decoding` allows. `size` and `fps` choose a USB or CSI camera's mode. A live source fails
-    after `timeout` seconds without a frame."""
+    after `timeout` seconds without a frame. `certificate` is a file with the only TLS certificate, or
+    authority, that is trusted for this camera."""
 
     gpu: int | None = None
     hardware_decoding: bool = True
     size: tuple[int, int] = (1280, 720)
     fps: float = 30
     timeout: float = 10
+    certificate: str | None = None
 
 
 @dataclass(eq=False)
@@ -41,7 +43,8 @@ class Capture:
     """One upright frame of a source. Its pixels are its own, so it may be kept.
 
     `time` is the Unix time at which a camera's frame arrived, the position in seconds of a video's frame,
-    or the Unix time at which an image file last changed. `arrived` is on the clock of `time.monotonic`.
+    or the Unix time at which an image file last changed. A camera's or video's never falls.
+    `arrived` is on the clock of `time.monotonic`.
     """
 
     pixels: Frame | Callable[[], Frame] = field(repr=False)

@@ -22,6 +22,9 @@ Pixels = Frame | Callable[[], Frame]
 # Before PyAV 19, a title that is not UTF-8 would stop the file from opening.
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
+# How FFmpeg's decoders refuse one packet. Many older ones return -1, which reads as "not permitted".
+_BAD_PACKET = (av.InvalidDataError, av.error.PermissionError, av.error.PatchWelcomeError)
+
 log = logging.getLogger("foveal")
 
 
@@ -44,6 +47,13 @@ class DecodedSource(Source):
             raise FovealError(f"{name} holds no video that FFmpeg can decode.")
         self._stream: av.VideoStream = stream
         self._codec: av.VideoCodecContext = stream.codec_context
+        # A container's own value wins, as it does in players. The codec's may change in mid-stream.
+        self._stated_aspect = float(stream.sample_aspect_ratio or 0)
+        if self._stated_aspect == float(self._codec.sample_aspect_ratio or 0):
+            self._stated_aspect = 0
+
+    def _pixel_aspect(self) -> float:
+        return self._stated_aspect or float(self._codec.sample_aspect_ratio or 1)
 
     def _decode(self, packets: Iterator[Any]) -> Generator[tuple[Pixels, int | None], None, None]:
         """Each frame with its timestamp. The first frame's tags say how to treat the stream."""
@@ -56,13 +66,13 @@ class DecodedSource(Source):
         else:
             return
         first, codec = frames[0], self._codec.codec.canonical_name
-        orientation = Orientation.of(first)
+        orientation, aspect = Orientation.of(first), self._pixel_aspect()
         summary = f"{first.width}x{first.height} {codec}, decoded"
         if self._wants_hardware and jetson.decodes(codec, first.format.name):
             self.description = f"{summary} by {jetson.DECODER}"
             colour_of(first)  # Refuses what the other decoders refuse.
             yield from jetson.decode(
-                self._stream, chain(opening, packets), orientation, self.live, self._options
+                self._stream, chain(opening, packets), orientation, aspect, self.live, self._options
             )
             return
         self.description = (
@@ -70,14 +80,19 @@ class DecodedSource(Source):
         )
         convert = Converter(orientation, for_gpu=self._options.gpu is not None)
         for frame in chain(frames, chain.from_iterable(map(self._frames_in, packets))):
-            yield partial(convert, frame), frame.pts
+            if frame.key_frame:
+                aspect = self._pixel_aspect()
+            yield partial(convert, frame, aspect), frame.pts
 
     def _frames_in(self, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
         try:
             return self._codec.decode(packet)
-        except av.InvalidDataError:
-            self.skipped += 1
+        except _BAD_PACKET:
+            self._count_failure()
             return []
+
+    def _count_failure(self) -> None:
+        self.skipped += 1
 
 
 def _nvdec(gpu: int | None) -> HWAccel:

@@ -3,11 +3,12 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.frames import BYTES_PER_PIXEL, Frame, PixelFormat
+from foveal.sources.clocks import USUAL_RATE
 
 FORMATS: dict[str, PixelFormat] = {
     "NV12": "nv12",
@@ -33,8 +34,16 @@ _MATRICES = {
 _TALLEST_SD = 576
 
 
-def read_frames(read: Callable[[int], Array | None]) -> Iterator[tuple[Frame, float | None]]:
-    """Each frame and its time in seconds. `read` gives that many new bytes, or None at the end."""
+class TimedFrame(NamedTuple):
+    """`stamp` is the frame's time, and `interval` the usual time between frames, in seconds."""
+
+    frame: Frame
+    stamp: float | None
+    interval: float
+
+
+def read_frames(read: Callable[[int], Array | None]) -> Iterator[TimedFrame]:
+    """`read` gives that many new bytes, or None at the end."""
     caps: dict[str, str] = {}
     while (header := read(_HEADER.size)) is not None:
         kind, length, nanoseconds = _HEADER.unpack(header.tobytes())
@@ -43,7 +52,13 @@ def read_frames(read: Callable[[int], Array | None]) -> Iterator[tuple[Frame, fl
         if kind == _CAPS:
             caps = dict(_FIELD.findall(payload.tobytes().decode()))
         elif kind == _BUFFER:
-            yield _frame(payload, caps), None if nanoseconds == _NO_TIME else nanoseconds / 1e9
+            stamp = None if nanoseconds == _NO_TIME else nanoseconds / 1e9
+            yield TimedFrame(_frame(payload, caps), stamp, 1 / (_ratio(caps, "framerate") or USUAL_RATE))
+
+
+def _ratio(caps: dict[str, str], field: str) -> float:
+    numerator, denominator = caps.get(field, "0/1").split("/")
+    return int(numerator) / int(denominator)
 
 
 def _frame(pixels: Array, caps: dict[str, str]) -> Frame:
@@ -54,11 +69,12 @@ def _frame(pixels: Array, caps: dict[str, str]) -> Frame:
     rows = 3 * chroma_rows if layout == "nv12" else height
     if len(pixels) < rows * pitch:
         raise FovealError(f"GStreamer sent {len(pixels)} bytes for a {width}x{height} {layout} frame.")
+    aspect = _ratio(caps, "pixel-aspect-ratio") or 1.0
     lines = pixels[: rows * pitch].reshape(rows, pitch)
     if layout != "nv12":
-        return Frame(lines[:, : width * depth].reshape(height, width, depth), layout)
+        return Frame(lines[:, : width * depth].reshape(height, width, depth), layout, pixel_aspect=aspect)
     chroma = lines[2 * chroma_rows :, : width + width % 2].reshape(chroma_rows, -1, 2)
-    return Frame(lines[:height, :width], "nv12", chroma=chroma, **_colour(caps, height))
+    return Frame(lines[:height, :width], "nv12", chroma=chroma, pixel_aspect=aspect, **_colour(caps, height))
 
 
 def _colour(caps: dict[str, str], height: int) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
@@ -18,10 +17,10 @@ import numpy as np
 
 from foveal.arrays import Array
 from foveal.errors import FovealError
-from foveal.frames import Frame
 from foveal.sources.address import Address
 from foveal.sources.base import Capture, SetupError, Source, SourceOptions
-from foveal.sources.gdp import FORMATS, read_frames
+from foveal.sources.clocks import Timeline, unix_time
+from foveal.sources.gdp import FORMATS, TimedFrame, read_frames
 from foveal.sources.kinds import is_live
 
 _INSTALL = "Install gstreamer1.0-tools and gstreamer1.0-plugins-base, -good and -bad."
@@ -85,7 +84,7 @@ class Pipeline:
             for line in self._errors:
                 self._messages.append(line)
 
-    def __iter__(self) -> Iterator[tuple[Frame, float | None]]:
+    def __iter__(self) -> Iterator[TimedFrame]:
         yield from read_frames(self._read)
         status = self._process.wait()
         self._listener.join(1)
@@ -144,10 +143,14 @@ class PipelineSource(Source):
         self._pipeline = Pipeline(elements, options.timeout if self.live else None, address.scrub)
 
     def _read(self) -> Generator[Capture, None, None]:
+        timeline = None
         with closing(self._pipeline):
-            for index, (frame, position) in enumerate(self._pipeline):
+            for index, (frame, stamp, interval) in enumerate(self._pipeline):
+                timeline = timeline or Timeline(interval)
                 self.description = f"{frame.width}x{frame.height} {frame.format} from GStreamer"
-                yield Capture(frame, self._name, index, time.time() if self.live else position or 0.0)
+                yield Capture(
+                    frame, self._name, index, unix_time() if self.live else timeline.position(stamp)
+                )
         if self.live:
             raise FovealError(f"{self._name} ended its stream.")
 

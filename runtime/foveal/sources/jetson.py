@@ -56,6 +56,7 @@ def decode(
     stream: Any,
     packets: Iterator[Any],
     orientation: "Orientation",
+    pixel_aspect: float,
     live: bool,
     options: SourceOptions,
 ) -> Iterator[tuple[Frame, int | None]]:
@@ -63,15 +64,19 @@ def decode(
     parser = _PARSERS[stream.codec_context.codec.canonical_name]
     elements = f"fdsrc blocksize=65536 ! {parser} ! {DECODER} ! {TO_HOST} ! {_HOST_CAPS}"
     pipeline = Pipeline(elements.split(), options.timeout if live else None)
-    stamps: list[tuple[int, bool]] = []
+    upright_aspect = orientation.upright_aspect(pixel_aspect)
+    stamps: list[tuple[int, int, bool]] = []
     failures: list[Exception] = []
 
     def feed() -> None:
+        part, last_key = 0, float("-inf")
         try:
             with suppress(BrokenPipeError, ValueError), pipeline.input as sink:  # The child has ended.
                 for packet in _annex_b(stream, packets, sink):
                     if not live and packet.pts is not None:
-                        heapq.heappush(stamps, (packet.pts, packet.is_discard))
+                        if packet.is_keyframe:  # Timestamps start again where recordings were joined.
+                            part, last_key = part + (packet.pts <= last_key), packet.pts
+                        heapq.heappush(stamps, (part, packet.pts, packet.is_discard))
                     sink.write(bytes(packet))
                     sink.flush()
         except Exception as error:
@@ -81,12 +86,12 @@ def decode(
     feeder.start()
     try:
         with closing(pipeline):
-            for frame, _ in pipeline:
+            for frame, *_ in pipeline:
                 # Frames come out in the order of their timestamps; an edit list hides some of them.
-                stamp, hidden = heapq.heappop(stamps) if stamps else (None, False)
+                _, stamp, hidden = heapq.heappop(stamps) if stamps else (0, None, False)
                 if not hidden:
                     luma, chroma = frame.planes
-                    yield orientation.nv12(luma, chroma), stamp  # type: ignore[arg-type]
+                    yield orientation.nv12(luma, chroma, pixel_aspect=upright_aspect), stamp  # type: ignore[arg-type]
     except FovealError as error:
         raise FovealError(f"{error} To do without {DECODER}, pass --decoder software.") from None
     finally:

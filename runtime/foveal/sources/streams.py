@@ -12,15 +12,19 @@ from foveal.sources.address import Address
 from foveal.sources.backlog import Backlog
 from foveal.sources.base import Capture, LoginError, SetupError, SourceOptions
 from foveal.sources.decoding import DecodedSource
+from foveal.sources.stream_tls import raise_if_tls_failed, verified
 
 # By default FFmpeg studies a stream for seconds before it gives the first frame.
 _QUICK_START = {"fpsprobesize": "0", "analyzeduration": "500000"}
 # The session description names the codec. TCP loses no packets and passes firewalls.
 _RTSP = {"probesize": "32", "rtsp_transport": "tcp", "allowed_media_types": "video"}
+_AMBIGUOUS = " If the URL's last at sign is in its path, write it as %40. Write a / in a password as %2F."
 
 
 def open_stream(address: Address, options: SourceOptions) -> "StreamSource":
-    return StreamSource(address.text, address, options, _RTSP if address.scheme.startswith("rtsp") else {})
+    with verified(address, options) as tls_settings:
+        settings = {**(_RTSP if address.scheme.startswith("rtsp") else {}), **tls_settings}
+        return StreamSource(address.text, address, options, settings)
 
 
 class StreamSource(DecodedSource):
@@ -49,7 +53,10 @@ class StreamSource(DecodedSource):
         except av.FFmpegError as error:
             # An RTSP server's silence comes back as invalid data.
             timed_out = time.monotonic() - started >= options.timeout
-            raise self._explained(TimeoutError() if timed_out else error) from None
+            if not timed_out:
+                raise_if_tls_failed(error, address, options, settings)
+            failure = self._explained(TimeoutError() if timed_out else error)
+            raise type(failure)(f"{failure}{_AMBIGUOUS * address.is_ambiguous}") from None
         has_an_end = self._stream.frames > 1 or (self._container.duration or 0) > av.time_base
         if address.scheme.startswith("http") and has_an_end:
             self._container.close()
@@ -86,7 +93,7 @@ class StreamSource(DecodedSource):
                     skipped = backlog.skipped
                     self.skipped, counted = (self.skipped + skipped - counted if decoded else 0), skipped
                     index = decoded + self.skipped
-                    yield Capture(pixels, self._name, index, backlog.unix_arrival(), backlog.arrived)
+                    yield Capture(pixels, self._name, index, backlog.unix_arrival, backlog.arrived)
         except (av.FFmpegError, TimeoutError) as error:
             raise self._explained(error) from None
         raise self._explained(self._failure)

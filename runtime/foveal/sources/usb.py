@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from foveal.errors import FovealError
-from foveal.sources.address import Address
+from foveal.sources.address import Address, webcam_device
 from foveal.sources.base import Source, SourceOptions
 
 # V4L2's codes and FFmpeg's names, cheapest first.
@@ -52,7 +52,7 @@ def open_usb_camera(address: Address, options: SourceOptions) -> Source:
 
     if not sys.platform.startswith("linux"):
         raise FovealError("Webcams are read through V4L2, which needs Linux. Use a GStreamer pipeline.")
-    device = f"/dev/video{address.text}" if address.text.isdecimal() else address.text
+    device = webcam_device(address.text) if address.text.isdecimal() else address.text
     modes = list_modes(device, options)
     if not modes:
         raise FovealError(
