@@ -84,10 +84,10 @@ def retinanet_rows(rounds):
     from torchvision.models.detection import retinanet_resnet50_fpn
     from torchvision.models.detection.image_list import ImageList
 
-    from foveal_export import open_checkpoint
+    from foveal_export.opening import open_unchecked
 
     model = retinanet_resnet50_fpn(weights=None, weights_backbone=None).eval()
-    spec, random = open_checkpoint(model, size=RETINANET_INPUT).spec, np.random.default_rng(0)
+    spec, random = open_unchecked(model, size=RETINANET_INPUT).spec, np.random.default_rng(0)
     logits = random.normal(-8, 0.5, (1, spec.box_count, len(spec.labels))).astype(np.float16)
     for start in random.choice(spec.box_count // ANCHORS_ON_EACH, OBJECTS, replace=False) * ANCHORS_ON_EACH:
         label = random.choice(spec.reported)

@@ -18,9 +18,9 @@ def open_float_model(path: StrPath, source: Mapping[str, Any]) -> tuple[onnx.Mod
     if not is_exported(file):
         from foveal_export.check import check_export
         from foveal_export.exporting import to_onnx
-        from foveal_export.opening import open_checkpoint
+        from foveal_export.opening import open_unchecked
 
-        checkpoint = open_checkpoint(path, **source)
+        checkpoint = open_unchecked(path, **source)
         model = to_onnx(checkpoint)
         check_export(model, checkpoint)
         return model, checkpoint.files
