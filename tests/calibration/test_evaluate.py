@@ -192,3 +192,13 @@ def test_a_class_that_the_labels_spell_in_two_ways_is_refused(data, tmp_path):
     (tmp_path / "labels.json").write_text(json.dumps(coco))
     with pytest.raises(FovealError, match="boxes of both 'red' and 'Red'"):
         evaluate([data / "first.onnx"], data / "images", tmp_path / "labels.json")
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_an_unreadable_image_fails_the_command_after_the_report(data, tmp_path, capsys, labelled):
+    (labels := tmp_path / "labels.json").write_text(json.dumps(write_scenes(tmp_path / "images", range(5))))
+    min((tmp_path / "images").iterdir()).write_text("not a picture")
+    inputs = [data / "first.onnx"] * 2 + ["--images", tmp_path / "images"] + ["--labels", labels] * labelled
+    assert main(["eval", *map(str, inputs), "--json", str(tmp_path / "report.json")]) == 1
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["images"], report["damage"] in capsys.readouterr().err) == (4, True)

@@ -250,3 +250,11 @@ def test_a_closed_pipe_does_not_cut_a_recording_short(blob_model, clip):
         assert command.finish()[0] == 1
         assert frame_count(command.folder / "o.mp4") == 40
         assert "standard output lost 40 results" in command.log
+
+
+@pytest.mark.parametrize("tiles", ["1x1", "2x1"])
+@pytest.mark.parametrize(("limit", "flag"), [(1, True), (99, None)])
+def test_a_line_says_when_the_limit_cut_it(run, tmp_path, tiles, limit, flag):
+    cv2.imwrite(str(tmp_path / "a.png"), blob_frame({(0, 1): "red", (7, 1): "blue"}))
+    _, printed, _ = run("--source", tmp_path / "a.png", "--tiles", tiles, "--max-detections", limit)
+    assert json.loads(printed).get("truncated") is flag

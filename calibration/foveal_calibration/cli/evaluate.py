@@ -79,7 +79,10 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.buffer.write(to_json(evaluation))
     else:
         print(summary(evaluation, per_class=arguments.per_class))
+    faults = [f"{evaluation.damage} The figures cover the rest."] if evaluation.damage else []
     if evaluation.failures:
-        raise FovealError(
+        faults.append(
             "\n  ".join([f"Past a limit, against {evaluation.models[0].name}:", *evaluation.failures])
         )
+    if faults:
+        raise FovealError("\n".join(faults))

@@ -13,7 +13,7 @@ import msgspec
 from foveal.errors import FovealError
 from foveal.files import StrPath, write_whole
 from foveal.networks import DeviceNetwork, HostNetwork
-from foveal.sources import Capture, open_source
+from foveal.sources import Capture, DamagedSourceError, open_source
 from foveal.sources.images import ImageSource, is_image
 from foveal_calibration.evaluation.accuracy import Answer, count_hits, measure_accuracy
 from foveal_calibration.evaluation.agreement import Difference, difference, summarise
@@ -49,7 +49,8 @@ def evaluate(
     """Compare each model with the first, and with `labels` if given, on a folder of images or a video.
 
     A model is a checkpoint, an ONNX file, an engine or a network object; `source` holds keywords for opening
-    checkpoints. A model past `limits` raises nothing, but shows in the result's `failures`.
+    checkpoints. A model past `limits` raises nothing, but shows in the result's `failures`,
+    and images or frames that cannot be read show in its `damage`.
     """
     if len(models) < (1 if labels else 2):
         raise FovealError("There is nothing to compare with. Give a second model, or --labels.")
@@ -65,9 +66,13 @@ def evaluate(
         contenders = open_contenders(models, stack, backend, gpu, source or {})
         check_outputs([json, html], [file for contender in contenders for file in contender.files])
         comparison = Comparison(contenders, known, confidence)
-        for capture in progress(frames, "Detecting", frames.length):
-            comparison.add(capture)
-    evaluation = comparison.finish(limits)
+        try:
+            for capture in progress(frames, "Detecting", frames.length):
+                comparison.add(capture)
+            damage = f"{frames.skipped} of the labelled images could not be read." if frames.skipped else None
+        except DamagedSourceError as error:
+            damage = str(error)
+    evaluation = msgspec.structs.replace(comparison.finish(limits), damage=damage)
     if json:
         write_whole(json, to_json(evaluation))
     if html:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import cv2
+import numpy as np
 
 from foveal.arrays import Array
 from foveal.cpu.preprocess import to_bgr
@@ -37,8 +38,10 @@ class Gallery:
     def offer(self, change: float, title: str, frame: Frame, found: Sequence[Detections]) -> None:
         if change <= (self._heap[0].change if len(self._heap) == _KEPT else 0):
             return
-        scale = min(1, _LONGEST_SIDE / max(frame.width, frame.height))
-        size = max(1, round(frame.width * scale)), max(1, round(frame.height * scale))
+        down = min(1, _LONGEST_SIDE / max(frame.width * frame.pixel_aspect, frame.height))
+        across = down * frame.pixel_aspect
+        size = max(1, round(frame.width * across)), max(1, round(frame.height * down))
+        scale = np.array([across, down] * 2, np.float32)
         picture = cv2.resize(to_bgr(frame), size, interpolation=cv2.INTER_AREA)
         exhibit = Exhibit(change, title, picture, [replace(each, boxes=each.boxes * scale) for each in found])
         (heapq.heappushpop if len(self._heap) == _KEPT else heapq.heappush)(self._heap, exhibit)

@@ -62,13 +62,14 @@ class ModelResult(msgspec.Struct, frozen=True):
 
 
 class Evaluation(msgspec.Struct, frozen=True):
-    """`frequent_classes` are those that `frequent_ap` covers."""
+    """`frequent_classes` are those that `frequent_ap` covers. `damage` says what could not be read."""
 
     schema: int
     images: int
     confidence: float
     frequent_classes: list[str]
     models: list[ModelResult]
+    damage: str | None = None
 
     @property
     def failures(self) -> list[str]:

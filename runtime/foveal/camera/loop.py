@@ -1,7 +1,6 @@
 """Frames from every source, through one detector, to every output."""
 
 import logging
-import os
 import sys
 import threading
 import time
@@ -28,6 +27,7 @@ from foveal.frames import Frame
 from foveal.outputs.base import POLL, Output
 from foveal.outputs.results import CameraStatus, Result, RunState
 from foveal.sources import Capture, open_source
+from foveal.sources.address import source_text
 
 AnySource = Camera | StrPath | int
 
@@ -241,4 +241,4 @@ def _warm_up(detector: Detector, cameras: Sequence[Camera], statuses: Sequence[C
 def _as_camera(item: AnySource) -> Camera:
     if isinstance(item, Camera):
         return item
-    return Camera(item if isinstance(item, int) else os.fspath(item))
+    return Camera(item if isinstance(item, int) else source_text(item))

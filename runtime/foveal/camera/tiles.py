@@ -100,7 +100,9 @@ def merge(
     found = found[keep]
     found = found[np.argsort(-found.scores, kind="stable")]
     classes = None if agnostic else found.class_ids
-    return found[suppress(found.boxes, classes, _IOU_WITHOUT_NMS if iou >= 1 else iou, limit)]
+    survivors = suppress(found.boxes, classes, _IOU_WITHOUT_NMS if iou >= 1 else iou, limit + 1)
+    truncated = len(survivors) > limit or any(part.truncated for part in parts)
+    return replace(found[survivors[:limit]], truncated=truncated)
 
 
 def _is_cut(boxes: Floats, tile: Rectangle, region: Rectangle) -> Array:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from foveal.camera import CameraLoop
     from foveal.camera.config import Config
 
-_CAMERA_OPTIONS = ("size", "fps", "timeout", "decoder", "region", "tiles", "overlap")
+_CAMERA_OPTIONS = ("size", "fps", "timeout", "decoder", "region", "tiles", "overlap", "certificate")
 
 log = logging.getLogger("foveal")
 
@@ -38,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fps", type=float, help="the frame rate wanted of a USB or CSI camera (default 30)")
     add("--timeout", type=float, metavar="S", help="reconnect after this long without a frame (default 10)")
     add("--decoder", choices=("auto", "software"), help="auto decodes on the GPU where it can")
+    add(
+        "--certificate", metavar="FILE", help="the camera's own TLS certificate, or its authority's, to trust"
+    )
     add("--region", type=_region, metavar="L,T,R,B", help="look only here: pixels, or fractions of the frame")
     add("--tiles", metavar="CxR", help="also look at overlapping tiles, for small objects")
     add("--overlap", type=float, metavar="F", help="the share of a tile that overlaps the next (default 0.2)")

@@ -21,10 +21,9 @@ def draw(bgr: Array, detections: Detections) -> Array:
     return picture
 
 
-def draw_in_place(picture: Array, detections: Detections, scale: float = 1.0) -> None:
-    """`scale` is the picture's size over that of the frame in which the boxes were found."""
+def draw_in_place(picture: Array, detections: Detections) -> None:
     thickness = 1 + round(max(picture.shape[:2]) / 800)
-    corners = (detections.boxes * scale).round().astype(int).tolist()
+    corners = detections.boxes.round().astype(int).tolist()
     rows = zip(corners, detections.scores.tolist(), detections.class_ids.tolist(), strict=True)
     for (left, top, right, bottom), score, class_id in reversed(list(rows)):  # The best ends on top.
         colour = _class_colour(class_id)

@@ -112,6 +112,8 @@ class Result:
                 for box, score, class_id, label in zip(*columns, strict=True)
             ],
         }
+        if found.truncated:
+            line["truncated"] = True
         if not self.camera.live:
             line["medium"] = self.camera.medium
         return msgspec.json.encode(line)
