@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from threading import get_ident
 from types import SimpleNamespace
 
 import numpy as np
@@ -28,7 +29,7 @@ class TorchDeviceNetwork(DeviceNetwork):
         dtype = torch.float16 if half else torch.float32
         self._module = copy.deepcopy(module).eval().to(self._device, dtype)
         self._module.to(memory_format=torch.channels_last)
-        self._tuned_batches = {1}
+        self._tuned = {(get_ident(), 1)}  # Each thread tunes each batch size for itself.
         self._views: dict[tuple[str, int], torch.Tensor] = {}
         with torch.cuda.device(gpu):
             # A captured run keeps using the memory that it freed, so nothing else may be given that memory.
@@ -44,8 +45,8 @@ class TorchDeviceNetwork(DeviceNetwork):
 
     def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
         images, *outputs = (self._view(name, addresses[name])[:batch] for name in self.tensors)
-        if batch not in self._tuned_batches:  # Tuning empties torch's cache, so it is kept out of the pool.
-            self._tuned_batches.add(batch)
+        if (get_ident(), batch) not in self._tuned:  # Tuning empties torch's cache, so not in the pool.
+            self._tuned.add((get_ident(), batch))
             with torch.inference_mode():
                 self._forward(torch.zeros_like(images))
         with (

@@ -138,16 +138,20 @@ class Detector:
     def _submit_each(
         self, batches: Iterable[Iterable[Any]], overrides: Overrides
     ) -> Iterator[tuple[Ticket | None, bool]]:
-        """A ticket for each `max_batch` frames, and whether they are the last of their batch."""
+        """A ticket for each part of a batch, and whether it is the last."""
         for batch in batches:
             frames = [as_frame(frame) for frame in batch]
             if not frames:
                 yield None, True
-            for start in range(0, len(frames), self.max_batch):
-                part = frames[start : start + self.max_batch]
+                continue
+            # A CPU gains nothing from a large batch, and gains from running its halves side by side.
+            parts = 2 if self._open_pipeline().overlaps and not self.on_gpu else 1
+            size = min(-(-len(frames) // parts), self.max_batch)
+            for start in range(0, len(frames), size):
+                part = frames[start : start + size]
                 with self._lock:
                     ticket = self._open_pipeline().submit(part, [self._thresholds(overrides)] * len(part))
-                yield ticket, start + self.max_batch >= len(frames)
+                yield ticket, start + size >= len(frames)
 
     def profile(self, frames: Iterable[Any]) -> dict[str, float]:
         """The seconds that each stage takes for one batch, of up to `max_batch` frames."""

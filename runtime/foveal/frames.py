@@ -104,6 +104,11 @@ class DecodedFrame(Frame):
         self.yuv = yuv
         self._convert = convert
 
+    @property
+    def is_converted(self) -> bool:
+        """Once it is, the BGR pixels may have been changed, and `yuv` no longer stands for them."""
+        return "planes" in vars(self)
+
     @cached_property
     def planes(self) -> tuple[Plane, ...]:  # type: ignore[override]
         return (self._convert(),)

@@ -30,16 +30,18 @@ def write_spec_beside(model: StrPath, spec: ModelSpec, plan: bytes = b"") -> Non
         write_whole(f"{model}{SPEC_SUFFIX}", msgspec.json.format(msgspec.json.encode(fields)) + b"\n")
 
 
-def _spec_texts(engine: Path) -> Iterator[str]:
+def _spec_texts(engine: Path) -> Iterator[tuple[Path, str]]:
+    """Each spec file in the engine's folder: the model that it is named after, and its text."""
     for path in sorted(engine.parent.glob(f"*{SPEC_SUFFIX}")):
         with suppress(FovealError, OSError):
-            yield file_limits.SPEC.read_text(path)
+            yield Path(str(path).removesuffix(SPEC_SUFFIX)), file_limits.SPEC.read_text(path)
 
 
 def read_engine(engine: Path) -> bytes:
-    """The plan, checked against the checksums in its folder's spec files, whatever their names."""
+    """The plan, checked against the checksums in its folder's spec files, but for other engines'."""
     plan = engine.read_bytes()
-    if is_damaged(plan, [each for text in _spec_texts(engine) for each in checksums_in(text.encode())]):
+    texts = [text for model, text in _spec_texts(engine) if model == engine or not model.is_file()]
+    if is_damaged(plan, checksums_in("".join(texts).encode())):
         raise FovealError(
             f"{engine} is damaged: it does not match the checksum in its spec file. Copy it again, with "
             f"{engine.name}{SPEC_SUFFIX}, or run `foveal build` again."
@@ -54,7 +56,7 @@ def find_spec(engine: Path, input_name: str) -> ModelSpec:
             f"{engine} was not built from a model that Foveal exported. "
             "Make one with `foveal export`, then `foveal build`."
         )
-    for text in _spec_texts(engine):
+    for _, text in _spec_texts(engine):
         with suppress(FovealError, msgspec.DecodeError, RecursionError):
             fields = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
             fields.pop(_CHECKSUM_KEY, None)

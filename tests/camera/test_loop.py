@@ -83,11 +83,12 @@ def test_a_frame_that_comes_during_an_inference_is_the_next_one(blob_model, rig)
         assert [result.capture.index for result in loop] == [0, 3, 6, 9]
 
 
-def test_two_live_cameras_run_at_once_on_their_newest_frames(blob_model, rig, monkeypatch):
+@pytest.mark.parametrize("max_batch", [1, 4])
+def test_two_live_cameras_run_at_once_on_their_newest_frames(blob_model, rig, monkeypatch, max_batch):
     monkeypatch.setattr("foveal.cpu.pipeline.usable_cores", lambda: 2)
     both = threading.Barrier(2, timeout=20)
     network = HookedNetwork(blob_model, lambda _: both.wait(), thread_safe=True)
-    network.max_batch = 1
+    network.max_batch = max_batch
     with CameraLoop(Detector(network), cameras("a", "b"), opener=rig, max_frames=2) as loop:
         for name, column in (("a", 0), ("b", 1), ("a", 2), ("b", 3)):
             rig.connection(name).send(blob_frame({(column, 0): "red"}))
@@ -187,7 +188,9 @@ def test_a_blocked_output_holds_a_file_back_but_not_a_camera(detector, rig, clip
         for count in range(1, 13):
             rig.connection("a").send(STILL)
             wait_until(lambda count=count: len(results["a"]) == count)
-        assert len(results["file"]) < 8
+        assert (
+            len(results["file"]) <= 1 + 2 * detector.max_batch
+        )  # Two batches were picked while it had room.
         output.released.set()
         wait_until(lambda: len(results["file"]) == 40 and output.has_room)
     assert [index for name, index in output.delivered if name == "file"] == list(range(40))

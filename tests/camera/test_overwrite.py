@@ -131,6 +131,18 @@ def test_a_crash_of_the_detector_leaves_the_old_file(blob_model, clip, tmp_path,
     assert contents(tmp_path) == before
 
 
+def test_an_error_in_the_callers_loop_leaves_the_old_file(detector, clip, tmp_path):
+    def count():
+        for result in CameraLoop(detector, [clip], [JsonLines(path)]):
+            1 / (5 - result.capture.index)
+
+    path = write(tmp_path / "o.jsonl", "video")
+    before = contents(tmp_path)
+    with pytest.raises(ZeroDivisionError):
+        count()
+    assert contents(tmp_path) == before
+
+
 def test_a_source_that_fails_leaves_the_log_but_not_another_sources_recording(run, clip, tmp_path):
     (tmp_path / "bad.mp4").write_text("nothing")
     lines = write(tmp_path / "o.jsonl", "video")

@@ -149,7 +149,7 @@ def foveal(tmp_path, capfd, untidy):
     """Runs a command that ends in its output's option, and gives that file."""
 
     def run(*words, output="résultat 1.onnx"):
-        drops_a_frame = words[0] == "run" and untidy.images in words
+        drops_a_frame = words[0] in ("run", "eval") and untidy.images in words
         assert main([*map(str, words), str(tmp_path / output)]) == int(drops_a_frame)
         assert ("cut.jpg: it is damaged" in capfd.readouterr().err) == (untidy.images in words)
         return (tmp_path / output).read_bytes()
@@ -178,7 +178,8 @@ def test_eval(foveal, model, tidy, untidy, labels):
         for data in (tidy, untidy)
     )
     assert expected["models"][0]["accuracy"]["ap"] > 60
-    assert found == expected
+    assert "1 of the labelled images could not be read" in found["damage"]
+    assert found | {"damage": expected["damage"]} == expected
 
 
 def test_calibrate_and_its_judge(foveal, model, tidy, untidy):

@@ -57,6 +57,9 @@ def test_an_engines_checksum_is_in_its_spec_file_under_any_name(blob_model, tmp_
     engine.write_bytes(flipped(plan, 99))
     with pytest.raises(FovealError, match="does not match the checksum"):
         Detector(engine)
+    (tmp_path / "renamed").write_bytes(plan)  # The checksum is then another engine's.
+    assert read_engine(engine) == flipped(plan, 99)
+    (tmp_path / "renamed").unlink()
     engine.write_bytes(plan + b"built again by trtexec")
     assert read_engine(engine).startswith(plan)
 

@@ -114,6 +114,18 @@ def test_a_forked_child_detects_closes_and_exits(blob_model, backend):
     assert said.split() == ["288", "288", "0", "288"]
 
 
+def test_a_thread_goes_on_detecting_after_the_main_thread_has_ended(blob_model):
+    script = """
+import sys, threading, numpy, foveal
+detect = foveal.Detector(sys.argv[1], backend="cpu")
+def work():
+    threading.main_thread().join()
+    print(len(detect.batch([numpy.zeros((9, 9), "u1")] * 9)))
+threading.Thread(target=work).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, blob_model], timeout=60) == b"9\n"
+
+
 def test_closed(detect):
     detect.close()
     with pytest.raises(FovealError, match="closed"):

@@ -83,7 +83,9 @@ def python(script, *arguments, **environment):
     command = [sys.executable, "-c", script, *map(str, arguments)]
     inherited = {name: value for name, value in os.environ.items() if name != "CI" and "XDG_" not in name}
     hide_gpu = {"CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.run(command, env=inherited | hide_gpu | environment, capture_output=True, text=True)
+    return subprocess.run(
+        command, env=inherited | hide_gpu | environment, capture_output=True, text=True, timeout=120
+    )
 
 
 def agreement(detector, reference, paths):
@@ -170,9 +172,24 @@ def test_a_video_is_converted_to_bgr_only_for_those_who_look(blob_model, tmp_pat
     with Detector(blob_model, backend="openvino") as detect, CameraLoop(detect, [clip]) as loop:
         results = list(loop)
     assert [result.detections.boxes[0, 0] for result in results] == [64 * column for column in range(8)]
-    assert not any("planes" in vars(result.capture.frame) for result in results)
+    assert not any(result.capture.frame.is_converted for result in results)
     copy = pickle.loads(pickle.dumps(results[0].capture.frame))
     assert to_bgr(copy)[96, 32] == pytest.approx((0, 0, 255), abs=4)
+    to_bgr(masked := results[1].capture.frame)[:] = 0
+    assert not len(Detector(blob_model, backend="openvino")(masked))
+
+
+def test_a_forked_child_falls_back_rather_than_hang(int8):
+    script = """
+import os, sys, foveal
+foveal.Detector(sys.argv[1]).close()
+if not (child := os.fork()):
+    print(foveal.Detector(sys.argv[1]).description, flush=True)
+    os._exit(0)
+os.waitpid(child, 0)
+"""
+    run = python(script, int8)
+    assert (run.stdout, "spawn method" in run.stderr) == (f"{SIMULATED}\n", True)
 
 
 @pytest.mark.parametrize("channels", ["rgb", "bgr"])

@@ -17,6 +17,7 @@ from foveal.gpu.presence import has_gpu
 from foveal.networks.backends import BACKENDS
 from foveal.timing import sample_frames, throughput
 from foveal_calibration.cli import calibrate, evaluate
+from foveal_calibration.int8.pipeline import read_val_labels
 from foveal_calibration.options import CalibrationOptions
 from foveal_calibration.outputs import check_outputs
 from foveal_export import export
@@ -96,9 +97,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _check_inputs(arguments: argparse.Namespace, options: CalibrationOptions) -> None:
     """What the later steps would refuse only after an earlier deployment has been replaced."""
-    from foveal_calibration.evaluation.labels import read_labels
-
-    label_files = read_labels(options.labels, options.val).files if options.labels and options.val else ()
+    labels = read_val_labels(options)
+    label_files = labels.files if labels else ()
     outputs = [arguments.output / name for name in (*_DERIVED_MODELS, _JSON_REPORT, _HTML_REPORT)]
     check_outputs(outputs, [arguments.checkpoint, arguments.images, options.val, *label_files])
 

@@ -46,7 +46,7 @@ def calibrate(
     Raises `FovealError`, and writes nothing, if the images are unusable or the budget cannot be met.
     """
     options = options or CalibrationOptions()
-    labels = _read_labels(options)
+    labels = read_val_labels(options)
     check_outputs(
         [output, options.trt_cache], [model, images, options.val, *(labels.files if labels else ())]
     )
@@ -105,7 +105,7 @@ def fit_parameters(graph: Graph, units: Sequence[Unit], samples: Samples, method
     )
 
 
-def _read_labels(options: CalibrationOptions) -> "Labels | None":
+def read_val_labels(options: CalibrationOptions) -> "Labels | None":
     if not (options.labels and options.val):
         return None
     from foveal_calibration.evaluation.labels import read_labels

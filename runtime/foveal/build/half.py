@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper, version_converter
 
-from foveal.errors import FovealError
+from foveal.errors import BackendError
 
 _HALF_SCALES_OPSET = 19
 _SMALLEST_HALF_SCALE = 2.0**-23  # TensorRT refuses a scale that rounds to zero.
@@ -65,7 +65,7 @@ def _constants(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
 def _halve(tensor: TensorProto, name: str, *, is_scale: bool) -> None:
     values = numpy_helper.to_array(tensor)
     if (np.abs(values[np.isfinite(values)]) > np.finfo(np.float16).max).any():
-        raise FovealError(f"{name} holds values that FP16 cannot. Use --precision fp32.")
+        raise BackendError(f"{name} holds values that FP16 cannot. Use --precision fp32.")
     if is_scale:
         values = np.maximum(values, _SMALLEST_HALF_SCALE)
     tensor.CopyFrom(numpy_helper.from_array(np.asarray(values, np.float16), tensor.name))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from foveal.errors import FovealError
+from foveal.errors import BackendError, FovealError
 
 Precision = Literal["fp32", "fp16", "int8"]
 OLDEST = (10, 3)
@@ -17,7 +17,7 @@ class Target:
 
     def __post_init__(self) -> None:
         if not self.rtx and self.version < OLDEST and self.version != OLDEST[:1]:
-            raise FovealError(f"Foveal needs TensorRT 10.3 or later (JetPack 6.1), not {self}. Upgrade it.")
+            raise BackendError(f"Foveal needs TensorRT 10.3 or later (JetPack 6.1), not {self}. Upgrade it.")
 
     @classmethod
     def parse(cls, text: str) -> "Target":

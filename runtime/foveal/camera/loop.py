@@ -104,6 +104,10 @@ class CameraLoop:
         except (Exception, KeyboardInterrupt) as failure:
             self._note(failure)
             raise
+        except GeneratorExit:
+            # With no block to tell them apart, a `break` looks like an error in the caller's loop.
+            self.state.crashed |= not (self._in_block or self._cut_short)
+            raise
         finally:
             if not (self._in_block or sys.is_finalizing()):  # At exit, the outputs' threads no longer run.
                 self.close()

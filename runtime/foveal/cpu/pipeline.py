@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
@@ -51,8 +52,9 @@ class CpuPipeline:
         earlier, self._newest = self._newest, _Batch(frames)
         if earlier and self.overlaps:
             infer = partial(self._infer, self._on_half_the_cores)
-            for batch in (earlier, self._newest):
-                batch.running = batch.running or self._workers.submit(infer, batch.frames)
+            with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
+                for batch in (earlier, self._newest):
+                    batch.running = batch.running or self._workers.submit(infer, batch.frames)
         return Ticket(partial(self._collect, self._newest, thresholds))
 
     def _collect(self, batch: _Batch, thresholds: Sequence[Thresholds]) -> list[Detections]:

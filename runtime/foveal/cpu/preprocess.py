@@ -66,7 +66,7 @@ def fit_into(image: Array, frame: Frame, target: Input) -> Placement:
 def _fit_pixels(image: Array, frame: Frame, target: Input, placement: Placement) -> None:
     _, _, left, top, width, height = placement
     order = slice(None, None, -1 if target.channels == "rgb" else 1)
-    if isinstance(frame, DecodedFrame) and width < frame.width:
+    if isinstance(frame, DecodedFrame) and not frame.is_converted and width < frame.width:
         # Shrinking first leaves few pixels to convert. It rounds a little otherwise than the kernels do.
         planes = [_resize(plane, width, height, as_float=False) for plane in frame.yuv]
         pixels = cv2.transform(cv2.merge(planes), yuv_to_bgr(frame.matrix, frame.full_range)[order])

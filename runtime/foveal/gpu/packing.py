@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +32,16 @@ class Packer:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._helper_count = min(usable_cores() - 1, _MOST_HELPERS)
-        self._helpers = ThreadPoolExecutor(_MOST_HELPERS or 1, "foveal-upload")
+        self._helpers = ThreadPoolExecutor(_MOST_HELPERS, "foveal-upload")
 
     def pack(self, planes: Sequence[Rows], stream: Stream) -> None:
         """On return the frames have been read, and every upload is on the stream."""
         total = sum(rows.packed.nbytes for rows in planes)
         pieces = iter([piece for rows in planes for piece in _pieces(rows)])
-        helping = [
-            self._helpers.submit(self._work_through, pieces, stream)
-            for _ in range(min(total // _BYTES_FOR_A_HELPER - 1, self._helper_count))
-        ]
+        helping = []
+        with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
+            for _ in range(min(total // _BYTES_FOR_A_HELPER - 1, self._helper_count)):
+                helping.append(self._helpers.submit(self._work_through, pieces, stream))
         try:
             self._work_through(pieces, stream)
         finally:

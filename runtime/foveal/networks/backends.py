@@ -73,8 +73,10 @@ def _lacks_openvino() -> str | None:
 
 
 def _open_openvino(path: Path, _: int) -> "HostNetwork":
-    from foveal.networks.openvino.compiling import cached_network
-
+    try:
+        from foveal.networks.openvino.compiling import cached_network
+    except ImportError as error:
+        raise BackendError(f"OpenVINO does not load: {error}. Install the openvino extra again.") from error
     return cached_network(path)
 
 

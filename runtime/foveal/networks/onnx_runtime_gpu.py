@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 
 from foveal import file_limits
-from foveal.errors import BackendError
+from foveal.errors import BackendError, raise_if_out_of_memory
 from foveal.files import StrPath
 from foveal.gpu.driver import Device, Stream
 from foveal.gpu.transfer import ThroughHost
@@ -49,7 +49,13 @@ class OnnxGpuNetwork(DeviceNetwork):
             bind = binding.bind_input if name == self._input_name else binding.bind_output
             bind(name, "cuda", self.gpu, dtype.type, (batch, *shape), addresses[name])
         self._stream.follow(stream)
-        self._session.run_with_iobinding(binding)
+        try:
+            self._session.run_with_iobinding(binding)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise_if_out_of_memory(error, "the model")
+            raise BackendError(
+                f"ONNX Runtime could not run the model on the GPU. It said: {error}"
+            ) from error
         self._stream.wait()
 
     def close(self) -> None:

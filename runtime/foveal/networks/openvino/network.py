@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from foveal.arrays import Array
+from foveal.errors import BackendError
 from foveal.networks import HostNetwork
 from foveal.networks.openvino import ov
 from foveal.spec import ModelSpec
@@ -25,8 +26,18 @@ class Compiled(msgspec.Struct, frozen=True):
 
 
 @cache
+def _core_and_process() -> tuple[Any, int]:
+    return ov.Core(), os.getpid()
+
+
 def core() -> Any:
-    return ov.Core()
+    shared, process = _core_and_process()
+    if process != os.getpid():  # It would wait for ever for the parent's threads.
+        raise BackendError(
+            "OpenVINO cannot load a model in a process that was forked after using it. Start the process "
+            "with multiprocessing's spawn method."
+        )
+    return shared
 
 
 def instruction_limit() -> str | None:
