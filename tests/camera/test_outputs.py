@@ -62,7 +62,7 @@ def test_a_direct_write_waits_for_room_even_with_live_results(tmp_path):
         recorded.write(results[0])
 
 
-@pytest.mark.parametrize(("longest_side", "shape", "left"), [(None, (64, 256), 32), (128, (32, 128), 16)])
+@pytest.mark.parametrize(("longest_side", "shape", "left"), [(None, (64, 256), 32), (192, (48, 192), 24)])
 def test_a_squeezed_frame_is_drawn_in_its_true_shape(longest_side, shape, left):
     result = make_result()
     result.capture.pixels = Frame(blob_frame({}), pixel_aspect=2)
