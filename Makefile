@@ -12,7 +12,7 @@ endif
 PYTEST := -m pytest --numprocesses 2 --dist loadgroup
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-.PHONY: demo test test-desktop test-jetpack test-slow test-gpu lint setup
+.PHONY: demo test test-desktop test-jetpack test-slow test-gpu gpu-kit lint setup
 
 demo: $(VENV)/for-demo
 	bash scripts/install-system-packages.sh demo $(BIN)/python
@@ -33,6 +33,9 @@ test-slow: setup
 
 test-gpu: $(VENV)/for-tests
 	PATH="$(abspath $(BIN)):$$PATH" bash scripts/check-gpu.sh
+
+gpu-kit: $(VENV)/for-demo
+	$(BIN)/python scripts/make-gpu-kit.py
 
 lint: $(VENV)/for-tests
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ That is TensorRT in FP16; on a GPU without it, PyTorch in FP16, replayed as a CU
 OpenVINO in INT8.
 """
 
+import sys
 from importlib.util import find_spec
 
 import torch
@@ -83,6 +84,9 @@ def at_their_defaults(folder, frame):
         build_engine(ultralytics_export(folder, "onnx", nms=True), folder / "trtutils.engine", fp16=True)
         yield "trtutils, yolov8n", ours, YOLO8(folder / "trtutils.engine", conf_thres=0.25).end2end
     retinanet = foveal(folder, RETINANET, frame=frame, stock=True)
+    if not RETINANET.exists():
+        print(f"{RETINANET.name} is not in the data, so torchvision is left out.", file=sys.stderr)
+        return
     yield "torchvision, RetinaNet-18", retinanet, _torchvision_retinanet()
 
 

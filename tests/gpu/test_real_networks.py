@@ -21,7 +21,9 @@ def photographs(shared):
 
 
 @pytest.fixture(params=MODELS)
-def name(request):
+def name(request, shared):
+    if not (shared / "models" / request.param).exists():
+        pytest.skip(f"{request.param} is not in the data; the GPU kit leaves RetinaNet out")
     return request.param
 
 
