@@ -42,6 +42,7 @@ class Detector:
     A frame is a `Frame`, or an H x W x 3 uint8 BGR array in host or GPU memory. `iou`, `multi_label` and
     `max_detections` default to the model family's own. The five thresholds are attributes that may be
     set at any time, and keywords that hold for one call. Calls from several threads take turns.
+    An engine that is built here from an ONNX file is tuned for `usual_batch` frames, or else its largest.
     """
 
     def __init__(
@@ -56,15 +57,18 @@ class Detector:
         max_detections: int | None = None,
         backend: str = AUTO,
         gpu: int = 0,
+        usual_batch: int | None = None,
     ) -> None:
         # Refuse bad settings before loading, which may build an engine for minutes.
         Thresholds(confidence, iou or 0, bool(multi_label), agnostic, objectness)
         if max_detections is not None and max_detections not in range(1, MAX_CANDIDATES + 1):
             raise FovealError(f"max_detections must be from 1 to {MAX_CANDIDATES}, not {max_detections!r}.")
+        if usual_batch is not None and not (isinstance(usual_batch, int) and usual_batch > 0):
+            raise FovealError(f"usual_batch must be a whole number above 0, not {usual_batch!r}.")
         if isinstance(model, HostNetwork | DeviceNetwork):
             network = model
         else:
-            network = open_network(Path(model), backend, gpu)
+            network = open_network(Path(model), backend, gpu, usual_batch)
         self.spec = network.spec
         self.max_batch = network.max_batch
         self.description = network.description

@@ -20,9 +20,17 @@ def gpu_detector(blob_model):
         yield opened
 
 
-def test_a_video_reaches_the_gpu_as_nv12(gpu_detector, clip):
-    with CameraLoop(gpu_detector, [clip], max_frames=10) as loop:
+def test_a_video_opens_once_every_batch_size_has_run_and_reaches_the_gpu_as_nv12(blob_model, clip):
+    def opener(*arguments):
+        at_opening.extend(sizes)
+        return open_source(*arguments)
+
+    sizes, at_opening = [], []
+    network = HostBehindDevice(HookedNetwork(blob_model, sizes.append))
+    sizes.clear()
+    with Detector(network) as detector, CameraLoop(detector, [clip], max_frames=10, opener=opener) as loop:
         results = list(loop)
+    assert at_opening == [1, 1, 2, 2, 3, 3, 4, 4]
     assert {result.capture.frame.format for result in results} == {"nv12"}
     assert [result.detections.boxes[0, 0] for result in results] == [n % 8 * 16 for n in range(10)]
 

@@ -139,6 +139,7 @@ def test_closed(detect):
         {"iou": float("nan")},
         {"confidence": "0.5"},
         {"max_detections": 0},
+        {"usual_batch": 0},
         {"backend": "gpu"},
     ],
 )

@@ -57,7 +57,8 @@ def build_engine(
         if program:
             plan = trtexec.build_plan(program, recipe, gpu, timings)
         else:
-            plan = builder.build_plan(load_library(), recipe, device.name if device else None, timings)
+            with load_library().failing_as_backend():
+                plan = builder.build_plan(load_library(), recipe, device.name if device else None, timings)
     if device and installed_module() and load_library().target == target:
         _check(plan, Path(output), recipe, gpu)
     else:
@@ -69,11 +70,18 @@ def build_engine(
     return recipe
 
 
-def cached_network(model: Path, gpu: int) -> "TensorRTNetwork":
-    """The model's default engine for this GPU and TensorRT, built on first use."""
+def cached_network(model: Path, gpu: int, usual_batch: int | None = None) -> "TensorRTNetwork":
+    """The model's engine for this GPU and TensorRT, built on first use.
+
+    It takes every batch size that the model does, and is tuned for `usual_batch`, or else the largest.
+    """
     from foveal.networks.tensorrt import TensorRTNetwork
 
-    digest = hashlib.sha256(model.read_bytes()).hexdigest()[:24]
+    content = model.read_bytes()
+    largest = _largest_batch(content)
+    batch = 1, min(usual_batch or largest, largest), largest
+    digest = hashlib.sha256(content + str(batch).encode()).hexdigest()[:24]
+    del content  # The build needs the memory.
     engine = cache_folder(f"engines/{_machine(load_library().target, _device(gpu))}") / f"{digest}.engine"
     mark_used(engine)
     try:
@@ -81,9 +89,15 @@ def cached_network(model: Path, gpu: int) -> "TensorRTNetwork":
     except OutOfMemoryError:
         raise
     except (FovealError, FileNotFoundError):  # A damaged one is built again.
-        build_engine(model, engine, gpu=gpu)
+        build_engine(model, engine, BuildOptions(batch=batch), gpu=gpu)
     trim("engines", keep=engine)
     return TensorRTNetwork(engine, gpu)
+
+
+def _largest_batch(content: bytes) -> int:
+    """What an ONNX file's spec says, read without onnx. The build judges whether the file is sound."""
+    stated = re.search(rb'"max_batch":\s*(\d{1,3})\b', content)
+    return int(stated[1]) if stated else 1
 
 
 def _device(gpu: int) -> "Device":
@@ -109,6 +123,7 @@ def _check(plan: bytes, output: Path, recipe: "Recipe", gpu: int) -> None:
         "of `foveal build --onnx-only` skips this check; judge it with `foveal eval`."
     )
     try:
-        check_probe(ThroughHost(network), metadata_of(recipe.model), recipe.precision, remedy)
+        with load_library().failing_as_backend():
+            check_probe(ThroughHost(network), metadata_of(recipe.model), recipe.precision, remedy)
     finally:
         network.close()

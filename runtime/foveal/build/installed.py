@@ -2,13 +2,15 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from foveal.build.targets import Target
-from foveal.errors import BackendError, FovealError
+from foveal.errors import BackendError, FovealError, raise_if_out_of_memory
 
 log = logging.getLogger("foveal")
 
@@ -31,6 +33,16 @@ class Library(NamedTuple):
         text = " ".join(self.errors[:QUOTED_ERRORS])
         self.errors.clear()
         return text or "nothing"
+
+    @contextmanager
+    def failing_as_backend(self) -> Iterator[None]:
+        """Where the bindings check an answer of the library's themselves, they raise RuntimeError."""
+        try:
+            yield
+        except RuntimeError as error:
+            said = f"{error} {self.take_errors()}" if self.errors else str(error)
+            raise_if_out_of_memory(said, "the engine")
+            raise BackendError(f"{self.target} failed. It said: {said}") from error
 
     def create(self, kind: Any) -> Any:
         """A `Builder` or a `Runtime`."""

@@ -77,7 +77,7 @@ class CameraLoop:
                 cameras = [cameras]
             chosen = [_as_camera(item) for item in cameras]
             self.state.cameras = describe_cameras(chosen)
-            if detector.on_gpu and any(status.live for status in self.state.cameras):
+            if detector.on_gpu:
                 _warm_up(detector, chosen, self.state.cameras)
             for output in self.state.outputs:
                 output.attach(self.state)
@@ -233,11 +233,17 @@ class CameraLoop:
         self.close()
 
 
+def live_batch(cameras: Sequence[Camera], statuses: Sequence[CameraStatus]) -> int | None:
+    """How many pictures a frame from each camera makes. None if there is a file, which fills any batch."""
+    if not all(status.live for status in statuses):
+        return None
+    tiles = [columns * rows for columns, rows in (camera.grid for camera in cameras)]
+    return sum(count + (count > 1) for count in tiles)  # Tiles come with the whole region.
+
+
 def _warm_up(detector: Detector, cameras: Sequence[Camera], statuses: Sequence[CameraStatus]) -> None:
-    """A batch size's first use captures a graph and may compile kernels, which would stall live frames."""
-    tiled = any(camera.grid != (1, 1) for camera in cameras)
-    all_live = all(status.live for status in statuses)
-    most = min(len(cameras), detector.max_batch) if all_live and not tiled else detector.max_batch
+    """A batch size's first use captures a graph, which stalls live frames and which a decoder can break."""
+    most = min(live_batch(cameras, statuses) or detector.max_batch, detector.max_batch)
     for count in range(1, most + 1):
         list(detector.stream([[np.zeros((2, 2), np.uint8)] * count] * 2))  # Each slot has its own graphs.
 

@@ -72,7 +72,7 @@ def _region(text: str) -> tuple[float, ...]:
 
 def run(arguments: argparse.Namespace) -> int:
     from foveal.camera.describe import describe_cameras
-    from foveal.camera.loop import CameraLoop, SourceError
+    from foveal.camera.loop import CameraLoop, SourceError, live_batch
     from foveal.camera.outputs import open_outputs
     from foveal.detector import Detector
     from foveal.files import SPEC_SUFFIX
@@ -88,7 +88,8 @@ def run(arguments: argparse.Namespace) -> int:
         outputs = list(map(stack.enter_context, open_outputs(config, cameras, inputs, arguments.overwrite)))
         for output in outputs:
             output.check(cameras)
-        detector = stack.enter_context(Detector(config.model, **detector_options(config)))  # type: ignore[arg-type]
+        options = detector_options(config) | {"usual_batch": live_batch(config.camera, cameras)}  # type: ignore[arg-type]
+        detector = stack.enter_context(Detector(config.model, **options))
         log.info("Running on %s.", detector.description)
         started = time.monotonic()
         loop = CameraLoop(detector, config.camera, outputs, max_frames=config.max_frames)

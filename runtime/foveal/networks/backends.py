@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from foveal import file_limits
 from foveal.build import installed
@@ -22,8 +22,15 @@ _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".cfg", ".weight
 log = logging.getLogger("foveal")
 
 
+class Opener(Protocol):
+    def __call__(
+        self, path: Path, gpu: int, usual_batch: int | None = None, /
+    ) -> "HostNetwork | DeviceNetwork":
+        """Open an ONNX file. A back end that tunes itself for one batch size takes `usual_batch`."""
+
+
 class Backend(NamedTuple):
-    """`lacks` says what this machine is missing, if anything. `open` takes an ONNX file and a GPU's number.
+    """`lacks` says what this machine is missing, if anything.
 
     `auto` takes an `int8_only` back end for a calibrated model alone.
     """
@@ -31,7 +38,7 @@ class Backend(NamedTuple):
     summary: str
     on_gpu: bool
     lacks: Callable[[], str | None]
-    open: Callable[[Path, int], "HostNetwork | DeviceNetwork"]
+    open: Opener
     int8_only: bool = False
 
     def obstacle(self) -> str | None:
@@ -45,10 +52,10 @@ def _lacks_tensorrt() -> str | None:
     return None if installed.installed_module() else f"TensorRT is not installed. {installed.INSTALL_HINT}"
 
 
-def _open_tensorrt(path: Path, gpu: int) -> "DeviceNetwork":
+def _open_tensorrt(path: Path, gpu: int, usual_batch: int | None = None) -> "DeviceNetwork":
     from foveal.build.engines import cached_network
 
-    return cached_network(path, gpu)
+    return cached_network(path, gpu, usual_batch)
 
 
 def _lacks_cuda_provider() -> str | None:
@@ -58,7 +65,7 @@ def _lacks_cuda_provider() -> str | None:
     return None if has_cuda_provider() else f"This ONNX Runtime has no CUDA support. {fix}"
 
 
-def _open_cuda_provider(path: Path, gpu: int) -> "DeviceNetwork":
+def _open_cuda_provider(path: Path, gpu: int, *_: object) -> "DeviceNetwork":
     from foveal.networks.onnx_runtime_gpu import checked_network
 
     return checked_network(path, gpu)
@@ -72,7 +79,7 @@ def _lacks_openvino() -> str | None:
     )
 
 
-def _open_openvino(path: Path, _: int) -> "HostNetwork":
+def _open_openvino(path: Path, *_: object) -> "HostNetwork":
     try:
         from foveal.networks.openvino.compiling import cached_network
     except ImportError as error:
@@ -80,7 +87,7 @@ def _open_openvino(path: Path, _: int) -> "HostNetwork":
     return cached_network(path)
 
 
-def _open_cpu(path: Path, _: int) -> "HostNetwork":
+def _open_cpu(path: Path, *_: object) -> "HostNetwork":
     from foveal.networks.onnx_runtime import OnnxCpuNetwork
 
     return OnnxCpuNetwork(path)
@@ -117,7 +124,9 @@ def has_quantisers(content: bytes) -> bool:
     return b"DequantizeLinear" in content
 
 
-def open_network(path: Path, backend: str, gpu: int) -> "HostNetwork | DeviceNetwork":
+def open_network(
+    path: Path, backend: str, gpu: int, usual_batch: int | None = None
+) -> "HostNetwork | DeviceNetwork":
     check_backend(backend)
     if not path.is_file():
         raise FovealError(f"There is no model file {path}.")
@@ -128,10 +137,10 @@ def open_network(path: Path, backend: str, gpu: int) -> "HostNetwork | DeviceNet
             f"{path} is a checkpoint. Make an ONNX file of it with `foveal export`, and run that."
         )
     if backend == AUTO:
-        return _open_fastest(path, gpu)
+        return _open_fastest(path, gpu, usual_batch)
     if obstacle := BACKENDS[backend].obstacle():
         raise FovealError(f"The {backend} back end cannot run here. {obstacle}")
-    return BACKENDS[backend].open(path, gpu)
+    return BACKENDS[backend].open(path, gpu, usual_batch)
 
 
 def _open_engine(path: Path, backend: str, gpu: int) -> "DeviceNetwork":
@@ -146,7 +155,7 @@ def _open_engine(path: Path, backend: str, gpu: int) -> "DeviceNetwork":
     raise FovealError(f"{path} is a TensorRT engine, and {reason}. Run the ONNX file that it was built from.")
 
 
-def _open_fastest(path: Path, gpu: int) -> "HostNetwork | DeviceNetwork":
+def _open_fastest(path: Path, gpu: int, usual_batch: int | None) -> "HostNetwork | DeviceNetwork":
     if has_gpu() and all(backend.obstacle() for backend in BACKENDS.values() if backend.on_gpu):
         log.warning(
             "This machine has a GPU but no TensorRT, so the model runs on the CPU. %s", installed.INSTALL_HINT
@@ -157,7 +166,7 @@ def _open_fastest(path: Path, gpu: int) -> "HostNetwork | DeviceNetwork":
             continue
         if not (obstacle := backend.obstacle()):
             try:
-                return backend.open(path, gpu)
+                return backend.open(path, gpu, usual_batch)
             except BackendError as error:
                 log.warning("The %s back end failed, so the next one is used. %s", name, error)
         elif backend.int8_only:
