@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from foveal.doctor import machine, media, packages
 from foveal.doctor.findings import Finding
 
-_CHECKS = {
+CHECKS = {
     "System": machine.system,
     "JetPack": machine.jetpack,
     "Driver": machine.driver,
@@ -23,11 +23,13 @@ _CHECKS = {
 }
 
 
+def findings_of(topic: str) -> Iterator[Finding]:
+    try:
+        yield from CHECKS[topic]()
+    except Exception as error:  # A broken installation can raise anything.
+        yield Finding(f"the check failed: {error}", packages.reinstall_all())
+
+
 def examine() -> Iterator[tuple[str, Finding]]:
     """Each finding with its topic. A check that fails does not stop the others."""
-    for topic, check in _CHECKS.items():
-        try:
-            for finding in check():
-                yield topic, finding
-        except Exception as error:  # A broken installation can raise anything.
-            yield topic, Finding(f"the check failed: {error}", packages.reinstall_all())
+    return ((topic, finding) for topic in CHECKS for finding in findings_of(topic))

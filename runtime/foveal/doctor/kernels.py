@@ -42,22 +42,29 @@ class _OnHost(HostNetwork):
 
 
 class _OnDevice(DeviceNetwork):
-    spec, max_batch, description, gpu, capturable = _SPEC, 2, "self-test", 0, True
+    spec, max_batch, description, gpu = _SPEC, 2, "self-test", 0
     tensors = dict.fromkeys([_SPEC.input_name, "head"], _TENSOR)
+
+    def __init__(self, capturable: bool) -> None:
+        self.capturable = capturable
 
     def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
         size = batch * math.prod(_TENSOR.shape) * _TENSOR.dtype.itemsize
         copy_on_device(stream, addresses["head"], addresses[_SPEC.input_name], size)
 
 
-def compare_paths() -> tuple[int, int]:
-    """How many boxes both paths give, and the most that either gives."""
+def compare_paths(graph: bool = True) -> tuple[int, int]:
+    """How many boxes both paths give, and the most that either gives, as a batch and one at a time."""
     random, width, height = np.random.default_rng(0), _SHRINK * _WIDTH, _SHRINK * _HEIGHT
     frames = [
         Frame(random.integers(0, 256, (height - 6 * _SHRINK, width, 3), np.uint8)),
         Frame(random.integers(0, 256, (height * 3 // 2, width), np.uint8), "nv12"),
     ]
-    with Detector(_OnDevice(), confidence=0.95) as on_gpu, Detector(_OnHost(), confidence=0.95) as on_cpu:
+    with (
+        Detector(_OnDevice(graph), confidence=0.95) as on_gpu,
+        Detector(_OnHost(), confidence=0.95) as on_cpu,
+    ):
         pairs = list(zip(on_gpu.batch(frames), on_cpu.batch(frames), strict=True))
+        pairs += [(on_gpu(frame), on_cpu(frame)) for frame in frames]
     same = sum(count_matches(*pair, pixels=0.01, score=1e-4) for pair in pairs)
     return same, sum(max(map(len, pair)) for pair in pairs)

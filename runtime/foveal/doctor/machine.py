@@ -17,6 +17,7 @@ from foveal.sources import jetson
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 DRIVER_VERSION = Path("/sys/module/nvidia/version")
+NO_GPU = Finding("that needs a GPU and its platform extra", skipped=True)
 
 _JETPACK_OF_L4T = {32: 4, 35: 5, 36: 6, 38: 7, 39: 7}
 _OLDEST_L4T = (36, 4)
@@ -105,14 +106,14 @@ def gpus() -> Iterator[Finding]:
         )
 
 
-def kernels() -> Iterator[Finding]:
+def kernels(graph: bool = True) -> Iterator[Finding]:
     if not has_gpu_path():
-        yield Finding("not run: that needs a GPU and its platform extra")
+        yield NO_GPU
         return
     from foveal.doctor.kernels import compare_paths
 
     try:
-        same, total = compare_paths()
+        same, total = compare_paths(graph)
     except FovealError as error:
         yield Finding("they do not run", str(error))
         return

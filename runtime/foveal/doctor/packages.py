@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from foveal.build.installed import installed_module, load_library
+from foveal.doctor.child import call_in_child
 from foveal.doctor.findings import Finding
 from foveal.doctor.machine import has_bindings, l4t
 from foveal.errors import FovealError
@@ -22,6 +23,11 @@ SYSTEM_LIBRARIES = Path("/usr/lib")
 _PYTHON = "python{}.{}".format(*sys.version_info)
 _OLDEST_CUDA = 12
 _FIRST_L4T_OF_JETPACK_7 = 38
+_TRIAL_SECONDS = 60
+_OFFLINE_CORES = (
+    "ONNX Runtime can fail on Arm while cores are offline. Choose a power mode with every core on, by "
+    "`sudo nvpmodel -m N`, and reboot. Or run an engine, which does not need ONNX Runtime."
+)
 
 
 class Package(NamedTuple):
@@ -146,11 +152,15 @@ def onnx_runtime() -> Iterator[Finding]:
     if len(names) > 1:
         yield Finding(f"{' and '.join(names)} overwrite each other", _install(without=names))
         return
-    try:
-        runtime = import_module("foveal.networks.onnx_runtime").onnxruntime
-        yield Finding(f"{runtime.__version__}, with {', '.join(runtime.get_available_providers())}")
-    except (AttributeError, ImportError) as error:
-        yield Finding(f"it does not load: {error}" if names else "not installed", _install(without=names))
+    trial = call_in_child("foveal.doctor.trials:onnx_runtime", [], _TRIAL_SECONDS)
+    if trial.death:
+        yield Finding(f"it {trial.death}", _OFFLINE_CORES if l4t() else _install(without=names))
+    elif trial.error:
+        yield Finding(
+            f"it does not load: {trial.error}" if names else "not installed", _install(without=names)
+        )
+    else:
+        yield Finding(trial.items[0])
 
 
 def tensorrt() -> Iterator[Finding]:
@@ -173,7 +183,8 @@ def backends() -> Iterator[Finding]:
     """What the other checks have found wrong is not repeated, so none of these is a fault."""
     for name, backend in BACKENDS.items():
         if has_gpu() or not backend.on_gpu:
-            obstacle = backend.obstacle()
+            trial = call_in_child("foveal.doctor.trials:obstacle", [name], _TRIAL_SECONDS)
+            obstacle = f"Its library {trial.death}." if trial.death else trial.error or trial.items[0]
             yield Finding(f"{name} cannot run. {obstacle}" if obstacle else f"{name}: {backend.summary}")
 
 

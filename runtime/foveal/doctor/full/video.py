@@ -1,0 +1,123 @@
+"""The steps that decode and encode the generated video, and compare each frame with what was drawn."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter
+
+import av
+import cv2
+
+from foveal.arrays import Array
+from foveal.cpu.preprocess import to_bgr
+from foveal.doctor.findings import REPORT_IT, Finding
+from foveal.doctor.full import scene
+from foveal.doctor.full.folder import clip_file, shared_file
+from foveal.doctor.full.plan import CODECS
+from foveal.doctor.machine import NO_GPU, has_gpu_path
+from foveal.frames import Frame
+from foveal.outputs.video_file import VideoFile
+from foveal.sources import SourceOptions, open_source
+
+FRAMES, RATE = 12, 30
+
+_BT709 = 1  # FFmpeg's number for the matrix of HD cameras.
+# With B-frames, which a decoder must put back in order.
+_SETTINGS = {"preset": "ultrafast", "crf": "18", "bf": "2", "x265-params": "log-level=error"}
+# Mean errors, in grey levels. A wrong colour matrix or range, or a neighbouring frame, is further off.
+_FROM_DRAWING, _FROM_SOFTWARE = 3.0, 2.0
+_COMPARED_SIZE = (scene.WIDTH // 4, scene.HEIGHT // 4)
+_SOFTWARE_FIX = f"Pass --decoder software. {REPORT_IT}"
+
+
+def decode_in_software(codec: str) -> Iterator[Finding]:
+    if CODECS[codec] not in av.codecs_available:
+        yield Finding(f"this PyAV has no {CODECS[codec]} to make the clip with", skipped=True)
+        return
+    _write_clip(clip_file(codec), CODECS[codec])
+    description, pictures, cost = _decode(clip_file(codec), None)
+    yield _judge(description, pictures, _drawn(), "the drawing", _FROM_DRAWING, cost, REPORT_IT)
+
+
+def decode_in_hardware(codec: str) -> Iterator[Finding]:
+    if not has_gpu_path():
+        yield NO_GPU
+        return
+    description, pictures, cost = _decode(clip_file(codec), 0)
+    if "on the CPU" in description:
+        yield Finding('no hardware decoder took the clip; "Decoders" and "GStreamer" say why', skipped=True)
+        return
+    _, in_software, _ = _decode(clip_file(codec), None)
+    yield _judge(description, pictures, in_software, "software", _FROM_SOFTWARE, cost, _SOFTWARE_FIX)
+
+
+def encode(hardware: bool) -> Iterator[Finding]:
+    if hardware and not has_gpu_path():
+        yield NO_GPU
+        return
+    path, pictures = shared_file("encoded.mp4"), [scene.picture(index) for index in range(FRAMES)]
+    video = VideoFile(path, path.suffix, pictures[0], 0, live=False, hardware=hardware)
+    if hardware and video.encoder == "libx264":
+        video.close()
+        yield Finding("FFmpeg finds no NVENC here, so recordings are encoded on the CPU", skipped=True)
+        return
+    video.write(pictures[0], 0)  # This one also starts the encoder.
+    start = perf_counter()
+    for index in range(1, FRAMES):
+        video.write(pictures[index], index / RATE)
+    video.close()
+    cost = (perf_counter() - start) / (FRAMES - 1)
+    drawn, (_, decoded, _) = list(map(_shrunk, pictures)), _decode(path, None)
+    yield _judge(f"encoded by {video.encoder}", decoded, drawn, "the drawing", _FROM_DRAWING, cost, REPORT_IT)
+
+
+def _write_clip(path: Path, encoder: str) -> None:
+    with av.open(f"file:{path}", "w") as container:
+        stream = container.add_stream(encoder, RATE, _SETTINGS)
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height, stream.codec_context.colorspace = scene.WIDTH, scene.HEIGHT, _BT709
+        for index in range(FRAMES):
+            frame = av.VideoFrame.from_ndarray(scene.picture(index), "bgr24")
+            container.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+        container.mux(stream.encode(None))
+
+
+def _decode(path: Path, gpu: int | None) -> tuple[str, list[Array], float]:
+    """The decoder's description, its pictures, and the seconds for each after the first."""
+    pictures, waits = [], []
+    with open_source(path, SourceOptions(gpu=gpu)) as source:
+        start = perf_counter()
+        for capture in source:
+            frame = capture.frame
+            waits.append(perf_counter() - start)
+            pictures.append(_shrunk(to_bgr(_on_host(frame))))
+            start = perf_counter()
+        return source.description, pictures, sum(waits[1:]) / max(len(waits) - 1, 1)
+
+
+def _on_host(frame: Frame) -> Frame:
+    if not frame.on_device:
+        return frame
+    from foveal.gpu.transfer import to_host
+
+    return to_host(frame)
+
+
+def _drawn() -> list[Array]:
+    return [_shrunk(scene.picture(index)) for index in range(FRAMES)]
+
+
+def _shrunk(picture: Array) -> Array:
+    return cv2.resize(picture, _COMPARED_SIZE, interpolation=cv2.INTER_AREA)
+
+
+def _judge(
+    what: str, pictures: list[Array], expected: list[Array], source: str, limit: float, cost: float, fix: str
+) -> Finding:
+    if len(pictures) != len(expected):
+        return Finding(f"{what}: {len(pictures)} frames came of {len(expected)}", fix)
+    error = max(float(cv2.absdiff(*pair).mean()) for pair in zip(pictures, expected, strict=True))
+    return Finding(
+        f"{what}: {1000 * cost:.1f} ms a frame, up to {error:.1f} grey levels from {source}",
+        None if error <= limit else fix,
+        figures={"ms a frame": round(1000 * cost, 3), "grey levels": round(error, 2)},
+    )

@@ -1,0 +1,53 @@
+"""Networks that put another network on the GPU path in a way that can be checked."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from foveal.gpu.driver import Device, Stream
+from foveal.gpu.transfer import fill_from_device
+from foveal.networks import DeviceNetwork, Tensor
+
+
+class Watched(DeviceNetwork):
+    """Counts a network's launches, of which a CUDA graph needs none, and allows or forbids the graph."""
+
+    def __init__(self, network: DeviceNetwork, graph: bool) -> None:
+        self._network, self.capturable, self.launches = network, graph, 0
+        self.spec, self.max_batch, self.description = network.spec, network.max_batch, network.description
+        self.gpu, self.tensors = network.gpu, network.tensors
+
+    def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
+        self.launches += 1
+        self._network.enqueue(batch, addresses, stream)
+        self.capturable &= self._network.capturable  # TensorRT-RTX knows only after a run.
+
+    def close(self) -> None:
+        self._network.close()
+
+
+class CpuBehindGpu(DeviceNetwork):
+    """ONNX Runtime on the CPU, between the kernels."""
+
+    description, gpu, capturable = "the CPU's network between the kernels", 0, False
+
+    def __init__(self, model: Path) -> None:
+        from foveal.networks.onnx_runtime import OnnxCpuNetwork
+
+        self._network = network = OnnxCpuNetwork(model)
+        self.spec, self.max_batch = network.spec, network.max_batch
+        blank = np.zeros((1, 3, self.spec.input.height, self.spec.input.width), np.float32)
+        arrays = {self.spec.input_name: blank, **network(blank)}
+        self.tensors = {name: Tensor(array.shape[1:], array.dtype) for name, array in arrays.items()}
+        device = Device(self.gpu)
+        with device:
+            self._stream = Stream(device)
+
+    def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
+        images = np.empty((batch, *self.tensors[self.spec.input_name].shape), np.float32)
+        self._stream.follow(stream)
+        fill_from_device(images, self._stream, addresses[self.spec.input_name])
+        for name, values in self._network(images).items():
+            self._stream.upload(addresses[name], values.ctypes.data, values.nbytes)
+            self._stream.wait()
