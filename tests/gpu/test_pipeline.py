@@ -12,7 +12,7 @@ from foveal import Detector, FovealError, Frame
 from foveal.cpu.pipeline import CpuPipeline
 from foveal.cpu.preprocess import fit
 from foveal.gpu.driver import Stream
-from foveal.gpu.pipeline import GpuPipeline
+from foveal.gpu.pipeline import CAPTURE_TRIES, GpuPipeline
 from foveal.networks import Tensor
 from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.thresholds import Thresholds
@@ -197,6 +197,24 @@ def test_network_that_breaks_its_capture_still_runs(blob_model, caplog):
     network.capturable = True
     with Detector(network) as detect:
         assert [detect(numbered_frame(number)).boxes.tolist() for number in (1, 2)] == [box_of(1), box_of(2)]
+    assert caplog.text.count("cannot run as a CUDA graph") == 1
+
+
+@emulated_only
+@pytest.mark.parametrize(("broken", "graphs"), [(1, 7), (CAPTURE_TRIES - 1, 4), (CAPTURE_TRIES, 0)])
+def test_a_broken_capture_is_tried_again_but_not_for_ever(heads, monkeypatch, caplog, broken, graphs):
+    def disturbed(stream, enqueue):
+        tries.append(stream)
+        return capture(stream, stream.wait if len(tries) <= broken else enqueue)
+
+    tries, capture = [], Stream.capture
+    monkeypatch.setattr(Stream, "capture", disturbed)
+    expected, before = Detector(HostReplay(*heads))(FRAME), driver_calls("cuGraphLaunch")
+    with Detector(DeviceReplay(*heads)) as detect:
+        for _ in range(8):
+            assert_same_detections(detect(FRAME), expected)
+    assert driver_calls("cuGraphLaunch") - before == graphs
+    assert len(tries) == min(broken + 1, CAPTURE_TRIES)
     assert caplog.text.count("cannot run as a CUDA graph") == 1
 
 

@@ -63,4 +63,5 @@ def test_tensorrt(model, photographs, precision, tmp_path, caplog):
 @pytest.mark.skipif(not has_cuda_provider(), reason="needs onnxruntime-gpu")
 def test_onnx_runtime(model, photographs):
     with Detector(model, backend="onnxruntime-gpu") as detector:
-        assert_agrees(detector, model, photographs, half=False)
+        assert_agrees(detector, model, photographs, half=True)
+        assert "FP16" in detector.description

@@ -2,19 +2,24 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from cuda.bindings import driver as cuda
 
 from foveal import Detector, FovealError
 from foveal.build.half import is_half
 from foveal.build.installed import load_library
 from foveal.cli import main
 from foveal.errors import OutOfMemoryError
+from foveal.gpu.driver import Device
 from foveal.networks.tensorrt import TensorRTNetwork
 from foveal.onnx_files import load_model, save_model
 from support.blobs import blob_detector, blob_frame
+from support.cameras import write_clip
 from support.tensorrt_stand_in import StandIn
 
 pytestmark = pytest.mark.skipif(
@@ -53,6 +58,91 @@ def test_default_is_fp16_in_the_way_that_the_version_takes(tensorrt, blob_model,
         assert "FP16 on Emulated GPU" in detect.description
         assert [found.boxes.tolist() for found in detect.batch([FRAME] * 7)] == [BOX] * 7
     assert [context.batch for context in tensorrt.contexts[-2:]] == [4, 3]
+
+
+@pytest.mark.parametrize(("precision", "ends"), [("fp16", "float16"), ("fp32", "float32")])
+def test_inputs_and_outputs_have_the_engines_precision(tensorrt, blob_model, engine, precision, ends):
+    assert build(blob_model, engine, "--precision", precision) == 0
+    network = TensorRTNetwork(engine)
+    assert [tensor.dtype.name for tensor in network.tensors.values()] == [ends] * 3
+    assert Detector(network)(FRAME).boxes.tolist() == BOX
+
+
+def test_fp16_engine_with_fp32_ends_runs(tensorrt, blob_model, engine):
+    engine.write_bytes(tensorrt.plan(blob_model.read_bytes(), name="foveal[fp16||Emulated GPU]"))
+    shutil.copy(f"{blob_model}.spec.json", engine.parent)
+    assert Detector(engine)(FRAME).boxes.tolist() == BOX
+
+
+def test_every_run_gets_auxiliary_streams_that_ignore_the_legacy_stream(tensorrt, blob_model):
+    with Detector(blob_model) as detect, Device(0):
+        detect.batch([FRAME] * 5)
+        runs = [run for context in tensorrt.contexts[-2:] for run in context.runs]
+        assert len(runs) > 2
+        for stream, auxiliary in runs:
+            assert len({stream, *auxiliary}) == 3
+            flags = {cuda.cuStreamGetFlags(cuda.CUstream(each))[1] for each in auxiliary}
+            assert flags == {int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)}
+
+
+def test_cached_engine_is_tuned_for_the_usual_batch(tensorrt, blob_model, tmp_path):
+    for usual in (2, None, 2, 4, 9, 1):
+        assert Detector(blob_model, usual_batch=usual).max_batch == 4
+    profiles = [[shape[0] for shape in built.shapes] for built in tensorrt.builds]
+    assert profiles == [[1, 2, 4], [1, 4, 4], [1, 1, 4]]
+    save_model(blob_detector(), tmp_path / "single.onnx")
+    for usual in (None, 1, 3):
+        Detector(tmp_path / "single.onnx", usual_batch=usual)
+    assert len(tensorrt.builds) == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "usual"),
+    [
+        (["--source", "0"], 1),
+        (["--source", "0", "--source", "1"], 2),
+        (["--source", "0", "--tiles", "2x1"], 3),
+        (["--source", "0", "--source", "clip.mp4"], 4),
+    ],
+)
+def test_run_tunes_its_engine_for_its_cameras(tensorrt, blob_model, tmp_path, monkeypatch, options, usual):
+    def stop_before_any_source_opens(*_, **__):
+        raise FovealError("far enough")
+
+    monkeypatch.chdir(tmp_path)
+    write_clip(tmp_path / "clip.mp4", [FRAME])
+    monkeypatch.setattr("foveal.camera.loop.CameraLoop", stop_before_any_source_opens)
+    main(["run", str(blob_model), *options])
+    assert [shape[0] for shape in tensorrt.builds[0].shapes] == [1, usual, 4]
+
+
+WITHOUT_ONNX_RUNTIME = """
+import sys
+import pytest
+from support.tensorrt_stand_in import StandIn
+
+StandIn(pytest.MonkeyPatch())  # It keeps the modules that it needs, and Foveal starts afresh.
+for name in list(sys.modules):
+    if name.split(".")[0] in ("foveal", "onnxruntime"):
+        del sys.modules[name]
+from foveal.cli import main
+
+model, engine, clip = sys.argv[1:]
+assert main(["build", model, "-o", engine]) == 0
+for each in (engine, model):
+    assert main(["run", each, "--source", clip, "--decoder", "software"]) == 0
+assert "onnxruntime" not in sys.modules
+"""
+
+
+def test_engines_are_built_and_run_without_onnx_runtime(tensorrt, blob_model, engine, tmp_path):
+    """Importing it can abort the process on a Jetson that has cores switched off."""
+    clip = write_clip(tmp_path / "clip.mp4", [FRAME])
+    command = [sys.executable, "-c", WITHOUT_ONNX_RUNTIME, blob_model, engine, clip]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.count('"green"') == 2
 
 
 def test_fp32_turns_tf32_off(tensorrt, blob_model, engine):

@@ -16,11 +16,15 @@ from foveal.build.half import is_half, to_half
 from foveal.build.installed import load_library
 from foveal.build.plans import describe_engine
 from foveal.build.progress import build_monitor
-from foveal.build.targets import Target
+from foveal.build.recipe import make_recipe
+from foveal.build.targets import BuildOptions, Target
 from foveal.cli import main
+from foveal.networks.onnx_runtime import OnnxCpuNetwork
 from foveal.onnx_files import load_model, save_model
 from support.blobs import blob_detector, blob_frame
+from support.rtx import build_with_rtx
 
+HALF_ENDS = ["--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw"]
 FAKE_TRTEXEC = """#!{python}
 import json, sys
 words = dict(word.partition("=")[::2] for word in sys.argv[1:])
@@ -45,6 +49,39 @@ def quantised_blobs(scale=1 / 127):
         graph.node.insert(0, helper.make_node("QuantizeLinear", [conv.input[index], *ends], [f"q{index}"]))
         conv.input[index] = f"dq{index}"
     return model
+
+
+def shared_head():
+    """The quantised blob detector, whose scores are the mean of three convolutions with the same weights."""
+    model = quantised_blobs()
+    nodes = model.graph.node
+    conv, parts = nodes.pop(), ["part0", "part1", "part2"]
+    nodes.extend(helper.make_node("Conv", conv.input, [part], part, strides=[16, 16]) for part in parts)
+    nodes.append(helper.make_node("Mean", parts, ["score"]))
+    return model
+
+
+@pytest.mark.parametrize("target", ["10.3", "11"])
+def test_each_convolution_gets_its_own_quantised_weights(target):
+    model = shared_head()
+    lowered = make_recipe(model, Target.parse(target), BuildOptions("fp32")).model
+    onnx.checker.check_model(lowered, full_check=True)
+    producers = {node.output[0]: node for node in lowered.graph.node}
+    convolutions = [producers[f"part{index}"] for index in range(3)]
+    dequantisers = [producers[node.input[1]] for node in convolutions]
+    quantisers = [producers[node.input[0]] for node in dequantisers]
+    assert len({node.input[0] for node in quantisers}) == 3
+    assert len({node.input[0] for node in convolutions}) == 1
+    images = np.random.default_rng(0).random((2, 3, 64, 128), np.float32)
+    before, after = (OnnxCpuNetwork(each.SerializeToString())(images) for each in (model, lowered))
+    assert np.array_equal(before["score"], after["score"])
+    assert model == shared_head()
+
+
+@pytest.mark.desktop
+def test_rtx_builds_a_shared_head(tmp_path):
+    save_model(shared_head(), tmp_path / "m.onnx")
+    assert build_with_rtx(tmp_path / "m.onnx").startswith(b"vtrt")
 
 
 @pytest.fixture(scope="module")
@@ -114,10 +151,10 @@ def test_ctrl_c_cancels_the_build():
 @pytest.mark.parametrize(
     ("calibrated", "target", "options", "flags", "half"),
     [
-        (False, "10.3", [], ["--fp16"], False),
-        (True, "10.16", [], ["--fp16", "--int8"], False),
+        (False, "10.3", [], ["--fp16", *HALF_ENDS], False),
+        (True, "10.16", [], ["--fp16", "--int8", *HALF_ENDS], False),
         (True, "10", ["--precision", "fp32"], ["--int8", "--noTF32"], False),
-        (False, "10.7", ["--dla"], ["--allowGPUFallback", "--fp16", "--useDLACore=0"], False),
+        (False, "10.7", ["--dla"], ["--allowGPUFallback", "--fp16", *HALF_ENDS, "--useDLACore=0"], False),
         (False, "11", ["--workspace", "2048"], ["--memPoolSize=workspace:2048"], True),
         (True, "11", [], [], True),
         (False, "11", ["--precision", "fp32"], ["--noTF32"], False),

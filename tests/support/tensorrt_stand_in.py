@@ -45,8 +45,9 @@ def _argument_counts(method):
         yield from range(most - signature.count(" = "), most + 1)
 
 
-def checked(real, **members):
+def checked(real, members=None, /, **more):
     """An object with these members, reachable only by names that the real class has."""
+    members = more if members is None else members
 
     class Checked:
         def __getattr__(self, name):
@@ -72,24 +73,35 @@ class StandIn:
 
     `claims` has what an engine says of a tensor, by name, in place of the truth: its `dtype`, its `format`,
     or its `shape` as a function of the batch, which is -1 until a context fixes it.
+    `overrides` has members to add to an object or to replace, by the name of its class.
     """
 
-    def __init__(self, monkeypatch):
-        monkeypatch.syspath_prepend(os.environ["TENSORRT_BINDINGS"])
-        self.real = real = importlib.import_module("tensorrt_bindings")
+    def __init__(self, monkeypatch, *, rtx=False):
+        if not rtx:
+            monkeypatch.syspath_prepend(os.environ["TENSORRT_BINDINGS"])
+        self.real = real = importlib.import_module("tensorrt_rtx" if rtx else "tensorrt_bindings")
         self.version = tuple(map(int, real.__version__.split(".")[:3]))
         self.builds, self.contexts, self.spoil = [], [], lambda outputs: outputs
-        self.claims = {}
+        self.claims, self.overrides = {}, {}
         replaced = {"Builder": self.builder, "OnnxParser": self.parser, "Runtime": self.runtime}
-        monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(**vars(real) | replaced))
+        module = SimpleNamespace(**vars(real) | replaced)
+        monkeypatch.setitem(sys.modules, "tensorrt_rtx" if rtx else "tensorrt", module)
 
-    def plan(self, content, *, name="", batches=None, version=None, gpu="Emulated GPU"):
-        body = pickle.dumps((content, name, batches, gpu))
+    def _checked(self, real, **members):
+        return checked(real, **members | self.overrides.get(real.__name__, {}))
+
+    def plan(self, content, *, name="", batches=None, version=None, gpu="Emulated GPU", half_ends=()):
+        body = pickle.dumps((content, name, batches, gpu, half_ends))
         return struct.pack("<4s12xQ4B", b"ftrt", 28 + len(body), *(version or self.version), 0) + body
 
     def parser(self, network, logger):
         def parse(content):
             self._parsed = content
+            graph = onnx.load_model_from_string(content).graph
+            for end, values in (("input", graph.input), ("output", graph.output)):
+                tensors = [checked(self.real.ITensor, name=value.name, dtype=None) for value in values]
+                self._ends += tensors
+                self._network |= {f"num_{end}s": len(tensors), f"get_{end}": tensors.__getitem__}
             return True
 
         return checked(self.real.OnnxParser, parse=parse)
@@ -97,7 +109,8 @@ class StandIn:
     def builder(self, logger):
         real, build = self.real, SimpleNamespace(flags={"TF32"}, pools={}, shapes=None, timings=None)
         timings = checked(real.ITimingCache, serialize=lambda: b"timings")
-        build.config = checked(
+        self._network, self._ends = {}, []
+        build.config = self._checked(
             real.IBuilderConfig,
             set_flag=lambda flag: build.flags.add(flag.name),
             clear_flag=lambda flag: build.flags.remove(flag.name),
@@ -113,13 +126,14 @@ class StandIn:
             build.model = onnx.load_model_from_string(self._parsed)
             self.builds.append(build)
             batches = build.shapes and [shape[0] for shape in build.shapes]
-            return self.plan(self._parsed, name=network.name, batches=batches)
+            half_ends = [tensor.name for tensor in self._ends if tensor.dtype == real.DataType.HALF]
+            return self.plan(self._parsed, name=network.name, batches=batches, half_ends=half_ends)
 
-        return checked(
+        return self._checked(
             real.Builder,
             num_DLA_cores=2,
             create_network=lambda flags: (
-                setattr(build, "network_flags", flags) or checked(real.INetworkDefinition)
+                setattr(build, "network_flags", flags) or checked(real.INetworkDefinition, self._network)
             ),
             create_builder_config=lambda: build.config,
             create_optimization_profile=lambda: checked(
@@ -131,27 +145,29 @@ class StandIn:
     def runtime(self, logger):
         def deserialize_cuda_engine(plan):
             whole = plan[:4] == b"ftrt" and struct.unpack_from("<Q3B", plan, 16) == (len(plan), *self.version)
-            content, _, batches, gpu = pickle.loads(plan[28:]) if whole else [None] * 4
+            content, _, batches, gpu, half_ends = pickle.loads(plan[28:]) if whole else [None] * 5
             if gpu != "Emulated GPU":
                 logger.log(self.real.ILogger.Severity.ERROR, "Engine deserialization failed.")
                 return None
-            return self.engine(content, batches)
+            return self.engine(content, batches, half_ends)
 
-        self.last_runtime = checked(
+        self.last_runtime = self._checked(
             self.real.Runtime, num_DLA_cores=2, DLA_core=-1, deserialize_cuda_engine=deserialize_cuda_engine
         )
         return self.last_runtime
 
-    def engine(self, content, batches):
+    def engine(self, content, batches, half_ends):
         real, (spec, tensors) = self.real, describe(open_session(content), content)
+        tensors |= {name: tensors[name]._replace(dtype=np.dtype(np.float16)) for name in half_ends}
         names, modes = list(tensors | self.claims), real.TensorIOMode
 
         def dtype_of(name):
             is_half = name in tensors and tensors[name].dtype == np.float16
             return getattr(real.DataType, self._claim(name, "dtype", "HALF" if is_half else "FLOAT"))
 
-        return checked(
+        return self._checked(
             real.ICudaEngine,
+            num_aux_streams=2,
             num_io_tensors=len(names),
             device_memory_size_v2=1000,
             get_tensor_name=names.__getitem__,
@@ -170,7 +186,7 @@ class StandIn:
         return self.real.Dims(self._claim(name, "shape", lambda batch: [batch, *tensors[name].shape])(batch))
 
     def context(self, network, tensors, batches):
-        state = SimpleNamespace(addresses={}, batch=None, memory=0)
+        state = SimpleNamespace(addresses={}, batch=None, memory=0, aux_streams=[], runs=[])
         self.contexts.append(state)
 
         def set_input_shape(name, shape):
@@ -178,6 +194,8 @@ class StandIn:
             return batches[0] <= shape[0] <= batches[-1]
 
         def execute_async_v3(stream):
+            state.runs.append((stream, state.aux_streams))
+            state.aux_streams = []  # TensorRT documents them as set for the next run only.
             assert state.memory >= 1000
             assert all(state.addresses[name] % 256 == 0 for name in tensors)
             run_on_host(
@@ -190,8 +208,9 @@ class StandIn:
             )
             return True
 
-        return checked(
+        return self._checked(
             self.real.IExecutionContext,
+            set_aux_streams=lambda streams: setattr(state, "aux_streams", streams),
             set_input_shape=set_input_shape,
             get_tensor_shape=lambda name: self._shape(tensors, name, state.batch),
             set_device_memory=lambda address, size: setattr(state, "memory", size),

@@ -25,11 +25,13 @@ def build_plan(library: Library, recipe: Recipe, gpu_name: str | None, timing_ca
         reasons = " ".join(parser.get_error(index).desc() for index in range(parser.num_errors))
         raise BackendError(f"{recipe.target} cannot read this model: {reasons}")
     network.name = Origin(recipe.precision, gpu_name or "any RTX card", recipe.dla).note()
+    if recipe.asks_for_half_ends:
+        _halve_ends(trt, network)
 
     config = _configure(trt, builder, recipe)
     timings = None
     if recipe.target.rtx:  # It times nothing, so it has no timing cache.
-        rtx.configure_build(trt, config, for_this_gpu=gpu_name is not None)
+        rtx.configure_build(library, config, for_this_gpu=gpu_name is not None)
     else:
         timings = _attach_timings(library, config, timing_cache)
     with build_monitor(trt) as monitor:
@@ -40,6 +42,14 @@ def build_plan(library: Library, recipe: Recipe, gpu_name: str | None, timing_ca
     if timings is not None:
         write_whole(timing_cache, bytes(config.get_timing_cache().serialize()))
     return bytes(plan)
+
+
+def _halve_ends(trt: Any, network: Any) -> None:
+    inputs = map(network.get_input, range(network.num_inputs))
+    outputs = map(network.get_output, range(network.num_outputs))
+    for tensor in (*inputs, *outputs):
+        tensor.dtype = trt.DataType.HALF
+        tensor.allowed_formats = 1 << int(trt.TensorFormat.LINEAR)
 
 
 def _configure(trt: Any, builder: Any, recipe: Recipe) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import onnx
 
 from foveal.build.half import is_half, is_quantised, to_half
+from foveal.build.shared_weights import unshare_weights
 from foveal.build.targets import BuildOptions, Precision, Target
 from foveal.errors import FovealError
 from foveal.onnx_files import spec_of
@@ -25,6 +26,11 @@ class Recipe:
     workspace_mib: int | None
     dla: int | None
 
+    @property
+    def asks_for_half_ends(self) -> bool:
+        """Whether to ask for FP16 inputs and outputs. The FP16 flag leaves them as the file has them."""
+        return "FP16" in self.flags
+
     def input_shapes(self) -> list[tuple[int, int, int, int]]:
         return [(batch, 3, self.spec.input.height, self.spec.input.width) for batch in self.batches or ()]
 
@@ -42,6 +48,8 @@ def make_recipe(model: onnx.ModelProto, target: Target, options: BuildOptions) -
         if quantised or not half:
             raise FovealError("On the DLA, Foveal builds FP16 only. Use the uncalibrated model, in fp16.")
 
+    if quantised:
+        model = unshare_weights(model)
     flags = ["GPU_FALLBACK"] * (options.dla is not None)
     if not target.strongly_typed:
         flags += ["FP16"] * half + ["INT8"] * quantised

@@ -34,6 +34,8 @@ def target_of(program: str) -> Target:
 def arguments(recipe: Recipe, model: Path, engine: Path) -> list[str]:
     """`model` must hold `recipe.model`."""
     words = [f"--onnx={model}", f"--saveEngine={engine}", *(_OPTION_OF_FLAG[flag] for flag in recipe.flags)]
+    if recipe.asks_for_half_ends:
+        words += ["--inputIOFormats=fp16:chw", "--outputIOFormats=fp16:chw"]  # One format covers them all.
     if not recipe.allow_tf32:
         words.append("--noTF32")
     for bound, shape in zip(("min", "opt", "max"), recipe.input_shapes(), strict=False):

@@ -9,7 +9,7 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 from foveal.arrays import Array
-from foveal.errors import FovealError, OutOfMemoryError
+from foveal.errors import BackendError, FovealError, OutOfMemoryError
 from foveal.gpu.presence import has_gpu
 
 _HINTS = {
@@ -28,7 +28,7 @@ def _call(function: Any, *arguments: object) -> Any:
     result = function(*arguments)
     if result[0]:
         name = result[0].name
-        kind = OutOfMemoryError if name == "CUDA_ERROR_OUT_OF_MEMORY" else FovealError
+        kind = OutOfMemoryError if name == "CUDA_ERROR_OUT_OF_MEMORY" else BackendError
         raise kind(f"{function.__name__} failed with {name}.{_HINTS.get(name, '')}")
     return result[1] if len(result) > 1 else None
 
@@ -206,8 +206,12 @@ class Stream(_Resource):
         _call(cuda.cuStreamBeginCapture, self.handle, mode)
         try:
             enqueue()
-        finally:
-            recording = _call(cuda.cuStreamEndCapture, self.handle)
+        except BaseException:
+            status, recording = cuda.cuStreamEndCapture(self.handle)
+            if not status:
+                cuda.cuGraphDestroy(recording)
+            raise
+        recording = _call(cuda.cuStreamEndCapture, self.handle)
         try:
             return Graph(self._device, recording)
         finally:

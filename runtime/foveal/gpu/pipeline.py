@@ -1,6 +1,7 @@
 """Frames to detections on the GPU."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
@@ -23,6 +24,8 @@ log = logging.getLogger("foveal")
 
 Launch = Callable[[], None]
 
+CAPTURE_TRIES = 5  # Another thread's CUDA call can break one capture and leave the next alone.
+
 
 class GpuPipeline:
     """One batch uploads and queues while another runs. They share the workspace, so they run in turn."""
@@ -39,6 +42,7 @@ class GpuPipeline:
             self._slots = [Slot(device, self._workspace, self._packer) for _ in range(2)]
         self._tickets: dict[int, Ticket] = {}  # By slot, oldest first.
         self._launchers: dict[tuple[int, int], Launch] = {}  # By slot and batch size.
+        self._failed_captures: Counter[tuple[int, int]] = Counter()
         self._step_launchers: dict[int, dict[str, Launch]] = {}
 
     def submit(self, frames: Sequence[Frame], thresholds: Sequence[Thresholds]) -> Ticket:
@@ -82,7 +86,8 @@ class GpuPipeline:
         with self._device:
             if batch not in self._step_launchers:
                 self._step_launchers[batch] = {
-                    name: self._as_graph(stream, step) for name, step in self._steps(slot, batch).items()
+                    name: self._as_graph(stream, step) or step
+                    for name, step in self._steps(slot, batch).items()
                 }
             steps = self._step_launchers[batch]
             marks = [Event(self._device, timed=True) for _ in range(len(steps) + 1)]
@@ -120,22 +125,33 @@ class GpuPipeline:
         }
 
     def _prepare(self, index: int, batch: int) -> Launch:
-        slot = self._slots[index]
+        """What launches this batch size in this slot. After a failed capture, the next batch tries again."""
+        slot, key = self._slots[index], (index, batch)
         launch = partial(_run_all, list(self._steps(slot, batch).values()))
         if self._network.capturable:
             launch()  # A network sets itself up on its first run, in ways that cannot be captured.
             slot.stream.wait()
-        self._launchers[index, batch] = self._as_graph(slot.stream, launch)
-        return self._launchers[index, batch]
+        failures = self._failed_captures[key]
+        if launcher := self._as_graph(slot.stream, launch, quietly=failures > 0):
+            if failures:
+                log.info("A batch of %d runs as a CUDA graph after all.", batch)
+            self._launchers[key] = launcher
+            return launcher
+        self._failed_captures[key] += 1
+        if self._failed_captures[key] == CAPTURE_TRIES:
+            self._launchers[key] = launch
+        return launch
 
-    def _as_graph(self, stream: Stream, launch: Launch) -> Launch:
+    def _as_graph(self, stream: Stream, launch: Launch, *, quietly: bool = False) -> Launch | None:
+        """None if the capture fails. A network that cannot be captured is not tried."""
         if not self._network.capturable:
             return launch
         try:
             return partial(stream.replay, stream.capture(launch))
         except (FovealError, RuntimeError) as error:
-            log.warning("The network cannot run as a CUDA graph, so frames cost more launches: %s", error)
-            return launch
+            if not quietly:
+                log.warning("The network cannot run as a CUDA graph, so frames cost more launches: %s", error)
+            return None
 
     def _settle_all(self) -> None:
         for ticket in list(self._tickets.values()):

@@ -1,24 +1,36 @@
 """ONNX Runtime's CUDA provider as the network, for machines without TensorRT."""
 
+import logging
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 
-from foveal import file_limits
-from foveal.errors import BackendError, raise_if_out_of_memory
+import onnx
+
+from foveal.build.half import is_half, is_quantised, to_half
+from foveal.build.targets import Precision
+from foveal.errors import BackendError, FovealError, OutOfMemoryError, raise_if_out_of_memory
 from foveal.files import StrPath
 from foveal.gpu.driver import Device, Stream
 from foveal.gpu.transfer import ThroughHost
 from foveal.networks import DeviceNetwork
-from foveal.networks.backends import has_quantisers
 from foveal.networks.onnx_runtime import CUDA_PROVIDER, describe, onnxruntime, open_session
+from foveal.onnx_files import load_model, metadata_of
 from foveal.probe import check_probe
+
+log = logging.getLogger("foveal")
+
+
+class _NoProviderError(BackendError):
+    """No other precision would help."""
 
 
 class OnnxGpuNetwork(DeviceNetwork):
+    """`model` is a serialised model that is known to be sound. It runs in the precision that it has."""
+
     capturable = False
 
-    def __init__(self, model: StrPath, gpu: int = 0) -> None:
+    def __init__(self, model: bytes, precision: Precision, gpu: int = 0) -> None:
         self.gpu = gpu
         device = Device(gpu)
         with device, redirect_stdout(sys.stderr):  # It prints its failures, where JSON lines may be going.
@@ -30,17 +42,23 @@ class OnnxGpuNetwork(DeviceNetwork):
                 "user_compute_stream": str(self._stream.number),
                 "use_tf32": "0",
             }
-            self._session = open_session(model, [(CUDA_PROVIDER, settings)])
+            try:
+                self._session = open_session(model, [(CUDA_PROVIDER, settings)])
+            except OutOfMemoryError:
+                raise
+            except FovealError as error:
+                raise BackendError(
+                    f"ONNX Runtime could not load the model on the GPU. It said: {error.__cause__}"
+                ) from error
         if CUDA_PROVIDER not in self._session.get_providers():
-            raise BackendError(
+            raise _NoProviderError(
                 "ONNX Runtime could not load CUDA or cuDNN. Install Foveal with the ort-cuda13 extra, "
                 "or pass --backend cpu."
             )
         self._session.disable_fallback()
         self.spec, self.tensors = describe(self._session, model)
-        self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.max_batch = self.spec.input.max_batch
-        self.description = f"ONNX Runtime on {device.name}"
+        self.description = f"ONNX Runtime {precision.upper()} on {device.name}"
         self._input_name = self.spec.input_name
 
     def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
@@ -62,10 +80,27 @@ class OnnxGpuNetwork(DeviceNetwork):
         self._session = None
 
 
-def checked_network(model: StrPath, gpu: int) -> OnnxGpuNetwork:
-    """The model on the GPU, once it has passed its probe there."""
-    network = OnnxGpuNetwork(model, gpu)
-    floats = "fp32" if network.tensors[network.spec.input_name].dtype == "float32" else "fp16"
-    precision = "int8" if has_quantisers(file_limits.GRAPH.read_bytes(model)) else floats
-    check_probe(ThroughHost(network), network.metadata, precision, "Try another back end.")
+def checked_network(path: StrPath, gpu: int) -> OnnxGpuNetwork:
+    """The model on the GPU, once it has passed its probe there. An FP32 file runs in FP16 if that passes."""
+    model, _ = load_model(path)
+    if is_quantised(model):
+        return _probed(model, "int8", gpu)
+    if is_half(model):
+        return _probed(model, "fp16", gpu)
+    try:
+        return _probed(to_half(model), "fp16", gpu)
+    except _NoProviderError:
+        raise
+    except BackendError as error:
+        log.warning("ONNX Runtime failed in FP16, so FP32 is tried, which is slower. %s", error)
+    return _probed(model, "fp32", gpu)
+
+
+def _probed(model: onnx.ModelProto, precision: Precision, gpu: int) -> OnnxGpuNetwork:
+    network = OnnxGpuNetwork(model.SerializeToString(), precision, gpu)
+    try:
+        check_probe(ThroughHost(network), metadata_of(model), precision, "Try another back end.")
+    except BaseException:
+        network.close()
+        raise
     return network

@@ -10,7 +10,7 @@ from foveal.build import rtx
 from foveal.build.installed import load_library
 from foveal.build.plans import explain_refusal, origin
 from foveal.errors import BackendError, FovealError, raise_if_out_of_memory
-from foveal.gpu.driver import Device, DeviceMemory
+from foveal.gpu.driver import Device, DeviceMemory, Stream
 from foveal.networks import DeviceNetwork, Tensor
 from foveal.spec import MAX_BATCH, ModelSpec
 from foveal.spec_files import find_spec, read_engine
@@ -31,7 +31,7 @@ class TensorRTNetwork(DeviceNetwork):
         self._device = device = Device(gpu)
         self._contexts: dict[int, Any] = {}
         self._rtx: rtx.Contexts | None = None
-        with device:
+        with device, library.failing_as_backend():
             self._runtime = runtime = library.create(library.trt.Runtime)
             if dla is not None and dla < runtime.num_DLA_cores:
                 runtime.DLA_core = dla
@@ -42,8 +42,10 @@ class TensorRTNetwork(DeviceNetwork):
                 raise explain_refusal(path, plan, library.target, device.name, said)
             self._read_tensors(spec)
             self._scratch = DeviceMemory(device, engine.device_memory_size_v2)
+            # Ours never wait for the legacy stream, where a video decoder's work would break a capture.
+            self._aux_streams = [Stream(device) for _ in range(engine.num_aux_streams)]
             if library.target.rtx:
-                self._rtx = rtx.Contexts(library.trt, engine, plan, device.name)
+                self._rtx = rtx.Contexts(library, engine, plan, device.name)
         precision = f" {built.precision.upper()}" if built else ""
         self.description = (
             f"{library.target}{precision} on {device.name}{'' if dla is None else f' DLA {dla}'}"
@@ -60,7 +62,7 @@ class TensorRTNetwork(DeviceNetwork):
             if dtype is None or engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
                 raise FovealError(
                     f"{path} has inputs or outputs that are not plain FP32 or FP16. "
-                    "Build it without trtexec's --inputIOFormats and --outputIOFormats."
+                    "Give trtexec's --inputIOFormats and --outputIOFormats fp16:chw, or leave them out."
                 )
             tensors[name] = Tensor(tuple(engine.get_tensor_shape(name))[1:], np.dtype(dtype))
         self.spec.check_tensors({name: tensor.shape for name, tensor in tensors.items()})
@@ -77,6 +79,8 @@ class TensorRTNetwork(DeviceNetwork):
         if first_run:
             self._contexts[batch] = self._new_context(batch)
         context = self._contexts[batch]
+        if self._aux_streams:  # They hold for one run.
+            context.set_aux_streams([each.number for each in self._aux_streams])
         bound = all(context.set_tensor_address(name, address) for name, address in addresses.items())
         self._require(bound and context.execute_async_v3(stream))
         if first_run and self._rtx:
@@ -110,4 +114,5 @@ class TensorRTNetwork(DeviceNetwork):
         with self._device:
             self._contexts.clear()
             self._rtx = self._engine = None
+            self._aux_streams.clear()
             self._scratch.close()

@@ -28,6 +28,7 @@ struct Stream {
     size_t done = 0;
     Graph* capture = nullptr;
     bool capture_broken = false;
+    unsigned flags = 0;
 
     void run_until(size_t count) {
         while (done < count && !pending.empty()) {
@@ -208,7 +209,12 @@ int cuLaunchKernel(void (*kernel)(void*, void*), unsigned columns, unsigned rows
     });
 }
 
-int cuStreamCreate(Stream** stream, unsigned) { IN_CONTEXT; return streams.insert(*stream = new Stream), OK; }
+int cuStreamCreate(Stream** stream, unsigned flags) {
+    IN_CONTEXT;
+    streams.insert(*stream = new Stream);
+    return (*stream)->flags = flags, OK;
+}
+int cuStreamGetFlags(Stream* stream, unsigned* flags) { IN_CONTEXT; return *flags = resolve(stream)->flags, OK; }
 // Events may still refer to it, so it is never deleted.
 int cuStreamDestroy(Stream* stream) { IN_CONTEXT; return stream->run_until(SIZE_MAX), streams.erase(stream), OK; }
 
