@@ -88,11 +88,12 @@ def run(arguments: argparse.Namespace) -> int:
         outputs = list(map(stack.enter_context, open_outputs(config, cameras, inputs, arguments.overwrite)))
         for output in outputs:
             output.check(cameras)
-        options = detector_options(config) | {"usual_batch": live_batch(config.camera, cameras)}  # type: ignore[arg-type]
-        detector = stack.enter_context(Detector(config.model, **options))
+        options = detector_options(config)  # type: ignore[arg-type]
+        usual_batch = live_batch(config.camera, cameras)
+        detector = stack.enter_context(Detector(config.model, usual_batch=usual_batch, **options))
         log.info("Running on %s.", detector.description)
         started = time.monotonic()
-        loop = CameraLoop(detector, config.camera, outputs, max_frames=config.max_frames)
+        loop = CameraLoop(detector, config.camera, outputs, max_frames=config.max_frames, whole_frames=False)
         with _stop_on_signals(loop) as signals, loop:
             window = next((output for output in outputs if hasattr(output, "show_while")), None)
             try:
