@@ -36,4 +36,4 @@ def as_jetson(monkeypatch):
     require("gst-launch-1.0")
     monkeypatch.setattr(jetson, "is_jetson", lambda: True)
     monkeypatch.setattr(jetson, "DECODER", "openh264dec")
-    monkeypatch.setattr(jetson, "TO_HOST", "videoconvert")
+    monkeypatch.setattr(jetson, "TO_HOST", "videoconvertscale")

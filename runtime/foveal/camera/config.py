@@ -15,6 +15,7 @@ from foveal.networks.backends import check_backend
 from foveal.sources.address import redact, source_text
 from foveal.sources.base import SourceOptions
 from foveal.sources.kinds import check_not_a_webcam_too
+from foveal.spec import Input
 
 MAX_TILES = 256
 _PAIR = re.compile(r"\s*([1-9]\d{0,4})\s*[xX\u00d7]\s*([1-9]\d{0,4})\s*")
@@ -62,9 +63,12 @@ class Camera(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def grid(self) -> tuple[int, int]:
         return _pair(self.tiles, "tiles", "3x2")
 
-    def source_options(self, gpu: int | None) -> SourceOptions:
+    def source_options(self, gpu: int | None, scale_for: Input | None = None) -> SourceOptions:
+        """`scale_for` does not apply with a region or tiles, which enlarge part of the whole frame."""
         size = _pair(self.size, "size", "1280x720")
-        return SourceOptions(gpu, self.decoder == "auto", size, self.fps, self.timeout, self.certificate)
+        scale_for = None if self.region or self.grid != (1, 1) else scale_for
+        hardware = self.decoder == "auto"
+        return SourceOptions(gpu, hardware, size, self.fps, self.timeout, self.certificate, scale_for)
 
     def __repr__(self) -> str:
         return f"Camera {self.name or redact(self.text)!r}"

@@ -28,7 +28,7 @@ class Feed(ABC):
         self,
         camera: Camera,
         status: CameraStatus,
-        gpu: int | None,
+        options: SourceOptions,
         opener: Opener,
         wake: Callable[[], None],
     ) -> None:
@@ -39,8 +39,8 @@ class Feed(ABC):
         self._state: State = status.state
         self._error = self._logged = ""
         self._address = Address(camera.text)
-        self._open: Callable[[], Source] = lambda: opener(camera.text, camera.source_options(gpu))
-        self._for_gpu = gpu is not None
+        self._open: Callable[[], Source] = lambda: opener(camera.text, options)
+        self._for_gpu = options.gpu is not None
         self._wake = wake
         self._source: Source | None = None
         self._ready: deque[Capture] = deque()

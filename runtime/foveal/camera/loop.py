@@ -18,7 +18,7 @@ from foveal.camera.config import Camera
 from foveal.camera.describe import describe_cameras
 from foveal.camera.feeds import Feed, FileFeed, Opener
 from foveal.camera.live_feed import LiveFeed
-from foveal.camera.tiles import Rectangle, crop, merge, views_of
+from foveal.camera.tiles import Rectangle, crop, in_full_frame, merge, views_of
 from foveal.detections import Detections
 from foveal.detector import Detector
 from foveal.errors import FovealError
@@ -53,6 +53,9 @@ class CameraLoop:
     It ends when every source has, at `max_frames` results, or after `stop`. If a file could not be read,
     the others finish first and then it raises. `opener` stands in for `open_source`.
 
+    `whole_frames=False` promises that the caller reads no result's pixels. Where no output does either, a
+    Jetson may then shrink frames as it decodes them. Boxes are in the full frame's pixels all the same.
+
     Outside a `with` block it closes itself when the iteration ends, by `break` too.
     """
 
@@ -63,6 +66,7 @@ class CameraLoop:
         outputs: Iterable[Output] = (),
         *,
         max_frames: int | None = None,
+        whole_frames: bool = True,
         opener: Opener = open_source,
     ) -> None:
         self._detector = detector
@@ -86,7 +90,11 @@ class CameraLoop:
             raise
         for camera, status in zip(chosen, self.state.cameras, strict=True):
             kind = LiveFeed if status.live else FileFeed
-            feed = kind(camera, status, detector.gpu, opener, self._wake)
+            is_seen = whole_frames or any(
+                out.reads_pixels and out.takes(status) for out in self.state.outputs
+            )
+            options = camera.source_options(detector.gpu, None if is_seen else detector.spec.input)
+            feed = kind(camera, status, options, opener, self._wake)
             if isinstance(feed, FileFeed):
                 feed.depth = 2 * -(-detector.max_batch // len(chosen))  # Its share of both slots.
             self._feeds.append(feed)
@@ -201,7 +209,9 @@ class CameraLoop:
         found = merge(
             parts, job.views, iou=detector.iou, agnostic=detector.agnostic, limit=detector.max_detections
         )
-        result = Result(job.feed.status, job.capture, found, now - job.capture.arrived)
+        result = Result(
+            job.feed.status, job.capture, in_full_frame(found, job.capture), now - job.capture.arrived
+        )
         job.feed.count(result.latency, now)
         for output in self.state.outputs:
             output.offer(result)

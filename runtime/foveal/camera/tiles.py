@@ -13,6 +13,7 @@ from foveal.cpu.nms import suppress
 from foveal.detections import Detections
 from foveal.errors import FovealError
 from foveal.frames import Frame
+from foveal.sources import Capture
 
 _EDGE = 0.01  # A box this near to a tile's inner edge, as a share of the tile, may have been cut by it.
 _COVERED = 0.7  # The share of a cut box that a whole one must cover to stand for it.
@@ -103,6 +104,15 @@ def merge(
     survivors = suppress(found.boxes, classes, _IOU_WITHOUT_NMS if iou >= 1 else iou, limit + 1)
     truncated = len(survivors) > limit or any(part.truncated for part in parts)
     return replace(found[survivors[:limit]], truncated=truncated)
+
+
+def in_full_frame(found: Detections, capture: Capture) -> Detections:
+    """The detections of a capture's frame, in the pixels that it had before its source shrank it."""
+    if not capture.full_size:
+        return found
+    full, frame = np.array(capture.full_size * 2, np.float32), capture.frame
+    scale = full / np.array([frame.width, frame.height] * 2, np.float32)
+    return replace(found, boxes=np.minimum(found.boxes * scale, full))
 
 
 def _is_cut(boxes: Floats, tile: Rectangle, region: Rectangle) -> Array:

@@ -30,6 +30,7 @@ class Output(ABC):
 
     takes_results = True
     keeps_results = True  # False for one that shows only the newest, and so can lose none.
+    reads_pixels = True  # False lets a source shrink its frames to what the network needs.
     _lost_at = -float("inf")
 
     def __init__(self, name: str) -> None:

@@ -31,6 +31,8 @@ class JsonLines(QueuedOutput[bytes]):
     another such run wrote, once its own results are whole, and anything else only with `overwrite`.
     """
 
+    reads_pixels = False
+
     def __init__(self, path: StrPath = STANDARD_OUTPUT, *, overwrite: bool = False) -> None:
         self._path = None if path == STANDARD_OUTPUT else Path(path)
         if self._path:

@@ -40,6 +40,8 @@ class Mqtt(Output):
     and is `online` or `offline`.
     """
 
+    reads_pixels = False
+
     def __init__(self, url: str) -> None:
         with needs_extra("mqtt"):
             from paho.mqtt import client, enums

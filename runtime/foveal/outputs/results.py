@@ -100,13 +100,14 @@ class Result:
             found.class_ids.tolist(),
             found.labels,
         )
+        width, height = capture.size
         line = {
             "schema": SCHEMA,
             "source": printable(capture.source),
             "frame": capture.index,
             "time": round(capture.time, 3),
-            "width": capture.frame.width,
-            "height": capture.frame.height,
+            "width": width,
+            "height": height,
             "detections": [
                 {"box": box, "score": score, "class_id": class_id, "label": label}
                 for box, score, class_id, label in zip(*columns, strict=True)
@@ -137,9 +138,10 @@ class Result:
         stored, true = (frame.width, frame.height), (frame.width * frame.pixel_aspect, frame.height)
         scale = min((longest_side or np.inf) / max(true), 1)
         size = tuple(max(round(side * scale), 1) for side in true)
-        if size != stored:
+        if size != stored or self.capture.full_size:
             picture = cv2.resize(picture, size)
-            found = replace(found, boxes=found.boxes * np.tile(np.divide(size, stored, dtype=np.float32), 2))
+            to_picture = np.divide(size, self.capture.size, dtype=np.float32)
+            found = replace(found, boxes=found.boxes * np.tile(to_picture, 2))
         elif frame.format == "bgr":
             picture = picture.copy()
         draw_in_place(picture, found)

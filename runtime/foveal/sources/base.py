@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import NamedTuple
 
 from typing_extensions import Self
 
 from foveal.errors import FovealError
 from foveal.frames import Frame
+from foveal.spec import Input
 
 
 class LoginError(FovealError):
@@ -28,7 +30,8 @@ class SourceOptions:
     """`gpu` names the GPU that the frames are for: they then come as NV12, and from its decoder if
     `hardware_decoding` allows. `size` and `fps` choose a USB or CSI camera's mode. A live source fails
     after `timeout` seconds without a frame. `certificate` is a file with the only TLS certificate, or
-    authority, that is trusted for this camera."""
+    authority, that is trusted for this camera. `scale_for` is a network's input, given only if nothing
+    else will look at the pixels: a Jetson then shrinks them to fit it."""
 
     gpu: int | None = None
     hardware_decoding: bool = True
@@ -36,6 +39,23 @@ class SourceOptions:
     fps: float = 30
     timeout: float = 10
     certificate: str | None = None
+    scale_for: Input | None = None
+
+
+class Arrival(NamedTuple):
+    """When a camera's packet came in, as a Unix time and on the clock of `time.monotonic`."""
+
+    unix: float
+    monotonic: float
+
+
+class Decoded(NamedTuple):
+    """A decoder's frame, with its timestamp in a file or its arrival from a camera."""
+
+    pixels: Frame | Callable[[], Frame]
+    stamp: int | None
+    arrival: Arrival | None
+    full_size: tuple[int, int] | None = None
 
 
 @dataclass(eq=False)
@@ -44,7 +64,8 @@ class Capture:
 
     `time` is the Unix time at which a camera's frame arrived, the position in seconds of a video's frame,
     or the Unix time at which an image file last changed. A camera's or video's never falls.
-    `arrived` is on the clock of `time.monotonic`.
+    `arrived` is on the clock of `time.monotonic`. `full_size` is set if the frame was shrunk from that
+    width and height, which only `SourceOptions.scale_for` allows.
     """
 
     pixels: Frame | Callable[[], Frame] = field(repr=False)
@@ -52,6 +73,12 @@ class Capture:
     index: int
     time: float
     arrived: float = field(default_factory=monotonic)
+    full_size: tuple[int, int] | None = None
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height that the source gave, which are those that boxes refer to."""
+        return self.full_size or (self.frame.width, self.frame.height)
 
     @property
     def frame(self) -> Frame:

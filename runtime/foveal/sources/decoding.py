@@ -1,23 +1,20 @@
 """Packets to frames, on the best decoder at hand."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
 from typing import Any
 
 import av
-from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from foveal.errors import FovealError
-from foveal.frames import Frame
-from foveal.sources import jetson
+from foveal.sources import jetson, nvdec
 from foveal.sources.av_frames import Converter, Orientation, colour_of
-from foveal.sources.base import Source, SourceOptions
-
-Pixels = Frame | Callable[[], Frame]
+from foveal.sources.base import Arrival, Decoded, Source, SourceOptions
+from foveal.sources.jetson_decoder import JetsonDecoder
 
 # Before PyAV 19, a title that is not UTF-8 would stop the file from opening.
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -35,11 +32,7 @@ class DecodedSource(Source):
         self._name = name
         self._options = options
         self._wants_hardware = options.gpu is not None and options.hardware_decoding
-        gpu = gpu_with_nvdec(options.gpu) if self._wants_hardware and not jetson.is_jetson() else None
-        with gpu or nullcontext():
-            self._container: InputContainer = av.open(
-                url, "r", hwaccel=gpu and _nvdec(options.gpu), **_LENIENT, **settings
-            )
+        self._container: InputContainer = av.open(url, "r", **_LENIENT, **settings)
         stream: Any = self._container.streams.best("video")
         # FFmpeg plays a text file as a terminal.
         if stream is None or stream.codec_context is None or self._container.format.name == "tty":
@@ -55,34 +48,63 @@ class DecodedSource(Source):
     def _pixel_aspect(self) -> float:
         return self._stated_aspect or float(self._codec.sample_aspect_ratio or 1)
 
-    def _decode(self, packets: Iterator[Any]) -> Generator[tuple[Pixels, int | None], None, None]:
-        """Each frame with its timestamp. The first frame's tags say how to treat the stream."""
-        opening: list[Any] = []
+    def _arrival(self) -> Arrival | None:
+        """That of the packet that was taken last, if it is a camera's."""
+        return None
+
+    def _decode(self, packets: Iterator[Any]) -> Generator[Decoded, None, None]:
+        """The first frame's tags say how to treat the stream."""
+        orientation, packets = self._try_nvdec(packets)
+        opening: list[tuple[Any, Arrival | None]] = []
         frames: list[av.VideoFrame] = []
         for packet in packets:
-            opening.append(packet)
+            opening.append((packet, self._arrival()))
             if frames := self._frames_in(packet):
                 break
         else:
             return
         first, codec = frames[0], self._codec.codec.canonical_name
-        orientation, aspect = Orientation.of(first), self._pixel_aspect()
+        orientation, aspect = orientation or Orientation.of(first), self._pixel_aspect()
         summary = f"{first.width}x{first.height} {codec}, decoded"
         if self._wants_hardware and jetson.decodes(codec, first.format.name):
             self.description = f"{summary} by {jetson.DECODER}"
             colour_of(first)  # Refuses what the other decoders refuse.
-            yield from jetson.decode(
-                self._stream, chain(opening, packets), orientation, aspect, self.live, self._options
+            decoder = JetsonDecoder(
+                self._stream, orientation, aspect, self.live, self._options, self._count_failure
             )
+            later = ((packet, self._arrival()) for packet in packets)
+            yield from decoder.decode(chain(opening, later), (first.width, first.height))
             return
-        self.description = (
-            f"{summary} {'by NVDEC' if first.format.name == 'cuda' else 'on the CPU by FFmpeg'}"
-        )
+        self.description = f"{summary} {'by NVDEC' if nvdec.is_on_gpu(first) else 'on the CPU by FFmpeg'}"
         convert = Converter(orientation, for_gpu=self._options.gpu is not None)
         for frame in chain(frames, chain.from_iterable(map(self._frames_in, packets))):
             if frame.key_frame:
                 aspect = self._pixel_aspect()
-            yield partial(convert, frame, aspect), frame.pts
+            yield Decoded(partial(convert, frame, aspect), frame.pts, self._arrival())
+
+    def _try_nvdec(self, packets: Iterator[Any]) -> tuple[Orientation | None, Iterator[Any]]:
+        """Change to NVDEC if it takes this stream. Returns the orientation, and the packets from the first.
+
+        The stream's own decoder goes first, because only it is told of a container's rotation.
+        """
+        index = self._options.gpu
+        if index is None or not self._wants_hardware or jetson.is_jetson():
+            return None, packets
+        if not (gpu := gpu_with_nvdec(index)):
+            return None, packets
+        opening: list[Any] = []
+        frames: list[av.VideoFrame] = []
+        for packet in packets:
+            opening.append(packet)
+            with suppress(av.FFmpegError):  # It is met again when the packets are decoded in earnest.
+                frames = self._codec.decode(packet)
+            if frames:
+                break
+        self._codec.flush_buffers()
+        if frames:
+            with gpu:
+                self._codec = nvdec.decoder_like(self._codec, opening, index) or self._codec
+        return Orientation.of(frames[0]) if frames else None, chain(opening, packets)
 
     def _frames_in(self, packet: "av.Packet[av.VideoStream]") -> list[av.VideoFrame]:
         try:
@@ -95,20 +117,15 @@ class DecodedSource(Source):
         self.skipped += 1
 
 
-def _nvdec(gpu: int | None) -> HWAccel:
-    # FFmpeg refuses to open the primary context once it is in use with other flags, so it is lent instead.
-    return HWAccel("cuda", str(gpu), options={"primary_ctx": "0", "current_ctx": "1"}, is_hw_owned=True)
-
-
 @cache
 def gpu_with_nvdec(index: int) -> Any:
-    """The GPU's context, if FFmpeg can share it. A stream that NVDEC cannot take falls back by itself."""
+    """The GPU's context, if NVDEC's library is there and FFmpeg can share the context."""
     try:
         from foveal.gpu.driver import Device
 
         gpu = Device(index)
         with gpu:
-            av.CodecContext.create("h264", "r", hwaccel=_nvdec(index))
+            nvdec.check(index)
     except (av.FFmpegError, FovealError, ImportError) as error:
         log.warning("NVDEC is not available, so video is decoded on the CPU: %s", error)
         return None

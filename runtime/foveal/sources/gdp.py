@@ -1,4 +1,4 @@
-"""Raw video in the GStreamer Data Protocol, which carries format changes in order with the frames."""
+"""The GStreamer Data Protocol, which carries whole buffers, their times and format changes through a pipe."""
 
 import re
 import struct
@@ -9,6 +9,7 @@ from foveal.arrays import Array
 from foveal.errors import FovealError
 from foveal.frames import BYTES_PER_PIXEL, Frame, PixelFormat
 from foveal.sources.clocks import USUAL_RATE
+from foveal.sources.pinned import Allocator, ordinary_bytes
 
 FORMATS: dict[str, PixelFormat] = {
     "NV12": "nv12",
@@ -20,7 +21,17 @@ FORMATS: dict[str, PixelFormat] = {
 
 _HEADER = struct.Struct(">4xHIQ44x")  # The payload's type, its length and its time in nanoseconds.
 _BUFFER, _CAPS = 1, 2
+_STREAM_START, _SEGMENT = 0x284E, 0x464E  # 64 more than GStreamer's numbers for these events.
+_WRITTEN_HEADER = struct.Struct(">B3xHI4Q2xQ10x")  # Version, type, length, time, duration, offsets and DTS.
 _NO_TIME = 2**64 - 1
+_NEW_STREAM = "GstEventStreamStart, stream-id=(string)foveal, flags=(GstStreamFlags)0, group-id=(uint)1;"
+# Without it, a parser takes the stream for a file's bytes and makes up its own times.
+_TIME_SEGMENT = (
+    'GstEventSegment, segment=(GstSegment)"segment, flags=(GstSegmentFlags)GST_SEGMENT_FLAG_NONE, '
+    "rate=(double)1, applied-rate=(double)1, format=(GstFormat)time, base=(guint64)0, offset=(guint64)0, "
+    f"start=(guint64)0, stop=(guint64){_NO_TIME}, time=(guint64)0, position=(guint64)0, "
+    f'duration=(guint64){_NO_TIME};";'
+)
 _FIELD = re.compile(r'([\w-]+)=\(\w+\)"?([^,;"\0]+)')
 # By a colorimetry's name, or by the matrix number in its `range:matrix:transfer:primaries` form.
 _MATRICES = {
@@ -42,12 +53,27 @@ class TimedFrame(NamedTuple):
     interval: float
 
 
-def read_frames(read: Callable[[int], Array | None]) -> Iterator[TimedFrame]:
-    """`read` gives that many new bytes, or None at the end."""
+def opening(caps: str) -> bytes:
+    """What `gdpdepay` needs before the first buffer."""
+    texts = {_STREAM_START: _NEW_STREAM, _CAPS: caps, _SEGMENT: _TIME_SEGMENT}
+    return b"".join(_packet(kind, f"{text}\0".encode()) for kind, text in texts.items())
+
+
+def buffer(content: bytes, seconds: float | None) -> bytes:
+    return _packet(_BUFFER, content, _NO_TIME if seconds is None else round(seconds * 1e9))
+
+
+def _packet(kind: int, payload: bytes, nanoseconds: int = _NO_TIME) -> bytes:
+    return _WRITTEN_HEADER.pack(1, kind, len(payload), nanoseconds, *[_NO_TIME] * 4) + payload
+
+
+def read_frames(fill: Callable[[Array], bool], allocate: Allocator) -> Iterator[TimedFrame]:
+    """`fill` reads the next bytes into an array, or returns False at the end. `allocate` is for pixels."""
+    header = ordinary_bytes(_HEADER.size)
     caps: dict[str, str] = {}
-    while (header := read(_HEADER.size)) is not None:
+    while fill(header):
         kind, length, nanoseconds = _HEADER.unpack(header.tobytes())
-        if (payload := read(length)) is None:
+        if not fill(payload := allocate(length) if kind == _BUFFER else ordinary_bytes(length)):
             return
         if kind == _CAPS:
             caps = dict(_FIELD.findall(payload.tobytes().decode()))

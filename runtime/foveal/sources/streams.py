@@ -10,7 +10,7 @@ import av
 from foveal.errors import FovealError
 from foveal.sources.address import Address
 from foveal.sources.backlog import Backlog
-from foveal.sources.base import Capture, LoginError, SetupError, SourceOptions
+from foveal.sources.base import Arrival, Capture, LoginError, SetupError, SourceOptions
 from foveal.sources.decoding import DecodedSource
 from foveal.sources.stream_tls import raise_if_tls_failed, verified
 
@@ -84,16 +84,19 @@ class StreamSource(DecodedSource):
                 self._backlog.end()
                 self._closed.wait()
 
+    def _arrival(self) -> Arrival:
+        return Arrival(self._backlog.unix_arrival, self._backlog.arrived)
+
     def _read(self) -> Generator[Capture, None, None]:
         backlog, counted = self._backlog, 0
         try:
             with closing(self._decode(iter(backlog))) as frames:
-                for decoded, (pixels, _) in enumerate(frames):
+                for decoded, (pixels, _, arrival, full_size) in enumerate(frames):
                     # What came before the first key frame was never a frame of this connection.
                     skipped = backlog.skipped
                     self.skipped, counted = (self.skipped + skipped - counted if decoded else 0), skipped
                     index = decoded + self.skipped
-                    yield Capture(pixels, self._name, index, backlog.unix_arrival, backlog.arrived)
+                    yield Capture(pixels, self._name, index, *(arrival or self._arrival()), full_size)
         except (av.FFmpegError, TimeoutError) as error:
             raise self._explained(error) from None
         raise self._explained(self._failure)

@@ -33,10 +33,9 @@ class VideoSource(DecodedSource):
                 f"Cannot read {address.shown} as a video: {error.strerror}. Is it one, and is it complete?"
             ) from None
         self.length = self._stream.frames or None
-        if not self._codec.is_hwaccel:
-            self._codec.thread_type = "AUTO"
-            # Half of the cores are left to the detector.
-            self._codec.thread_count = min(max(usable_cores() // 2, 1), _MOST_THREADS)
+        self._codec.thread_type = "AUTO"
+        # Half of the cores are left to the detector.
+        self._codec.thread_count = min(max(usable_cores() // 2, 1), _MOST_THREADS)
         rate = float(self._stream.guessed_rate or 0)
         self._interval = 1 / (rate if 0 < rate < _NOT_A_RATE else USUAL_RATE)
         self._damage = DamageWatch(address.text, self._stream, self._interval)
@@ -52,9 +51,10 @@ class VideoSource(DecodedSource):
         tick, count = self._stream.time_base or 0, 0
         try:
             with closing(self._decode(self._packets())) as frames:
-                for count, (pixels, stamp) in enumerate(frames, 1):
+                for count, (pixels, stamp, _, full_size) in enumerate(frames, 1):
                     seconds = None if stamp is None else float((stamp - (self._start or 0)) * tick)
-                    yield Capture(pixels, self._name, count - 1, timeline.position(seconds))
+                    position = timeline.position(seconds)
+                    yield Capture(pixels, self._name, count - 1, position, full_size=full_size)
         except av.FFmpegError as error:
             self._failure = error.strerror
         raise_if_out_of_memory(self._failure, self._name)
