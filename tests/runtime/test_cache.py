@@ -65,7 +65,7 @@ def test_building_a_cached_engine_removes_the_one_that_ran_longest_ago(tmp_path,
     pytest.importorskip("cuda.bindings")
     built = []
 
-    def build_engine(model, engine, gpu):
+    def build_engine(model, engine, options, gpu):
         built.append(model.name)
         old_file(engine, SIZE_LIMITS["engines"] // 2, second=len(built))
 
