@@ -48,9 +48,10 @@ def access_units(
         for packet in rewrite.filter(stored) if stored.size else ():
             content = bytes(packet)
             if packet.is_keyframe:
-                previous, header = header, _sequence_header(codec, content) or header
-                if previous and header != previous:
-                    size, reorders = _inspect(codec, parameter_sets(stream) + content) or (size, reorders)
+                latest = _sequence_header(codec, content) or header
+                header = header or latest
+                if latest != header and (found := _inspect(codec, parameter_sets(stream) + content)):
+                    header, (size, reorders) = latest, found
                 reorders |= had_b_frames
             is_late = codec == "h264" and not reorders and bool(_B_SLICE.search(content))
             had_b_frames |= is_late

@@ -59,7 +59,7 @@ class PinnedPool:
             return ordinary_bytes(size)
         lease = (ctypes.c_uint8 * size).from_address(block.handle)
         weakref.finalize(lease, self._returned.append, block).atexit = False
-        return np.frombuffer(lease, np.uint8)
+        return np.asarray(lease)
 
     def _idle_block(self, size: int) -> "PinnedMemory | None":
         while self._returned:
