@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
+from foveal import Detector
 from foveal.doctor import kernels, machine
+from foveal.doctor.full.wrappers import Watched
 
 pytestmark = pytest.mark.gpu
 
@@ -22,3 +25,10 @@ def test_kernels_that_go_wrong_are_noticed(monkeypatch):
         kernels, "copy_on_device", lambda stream, to, at, size: copy(stream, to, at + 4, size - 4)
     )
     assert "--backend cpu" in next(machine.kernels()).fix
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_it_can_tell_whether_a_graph_runs(graph):
+    network = Watched(kernels._OnDevice(capturable=True), graph)
+    with Detector(network, confidence=0.95) as detector:
+        assert network.is_replayed_by(detector, np.zeros((48, 64, 3), np.uint8)) == graph

@@ -163,3 +163,20 @@ def test_opencv_without_its_system_libraries(tmp_path, blob_model):
         bench.stderr
         == "foveal: cv2 does not load: libGL.so.1: cannot open it. `foveal doctor` gives the fix.\n"
     )
+
+
+def test_an_onnx_runtime_that_aborts_is_only_a_finding(tmp_path, emulated):
+    (tmp_path / "onnxruntime.py").write_text("import os; os.abort()")
+    environment = emulated | {"PYTHONPATH": str(tmp_path)}  # With a GPU, every back end is asked.
+    command = [sys.executable, "-m", "foveal", "doctor"]
+    doctor = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert doctor.returncode == 1
+    assert "ONNX Runtime  PROBLEM: it crashed (Aborted)" in doctor.stdout
+    assert all(part in doctor.stdout for part in ("onnxruntime-gpu cannot run", "boxes on GPU 0", "Cameras"))
+
+
+def test_on_a_jetson_an_abort_points_to_the_power_mode(pretend, tmp_path, monkeypatch):
+    pretend(JETPACK6, (12, 6), (36, 4))
+    (tmp_path / "onnxruntime.py").write_text("import os; os.abort()")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "nvpmodel" in fixes(packages.onnx_runtime)

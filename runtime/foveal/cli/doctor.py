@@ -42,8 +42,11 @@ def _run_full(report: Path | None, skip: list[str]) -> int:
     from foveal.doctor.full.plan import all_steps
     from foveal.doctor.full.runner import run_steps
 
-    problems = 0
+    problems, skipped = 0, None
     for result in run_steps(all_steps(), report, skip):
+        if skipped and result.name.startswith(f"{skipped}, ") and result.status == "skipped":
+            continue  # It is a part of the step above, and has the same reason.
+        skipped = result.name if result.status == "skipped" else None
         for finding in result.findings:
             _show(result.name, finding, _STEP_WIDTH)
             problems += bool(finding.fix)

@@ -12,8 +12,8 @@ def onnx_runtime() -> Iterator[str]:
     from foveal.networks.onnx_runtime import onnxruntime, open_session
 
     yield f"{onnxruntime.__version__}, with {', '.join(onnxruntime.get_available_providers())}"
-    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1])] for name in "xy")
-    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trial", *ends)
+    inputs, outputs = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [1])] for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trial", inputs, outputs)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     open_session(model.SerializeToString())
 

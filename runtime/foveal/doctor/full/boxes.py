@@ -109,4 +109,5 @@ def agreement(found: Detections, reference: Reference, iou: float, arithmetic: s
 
 def _log_odds(scores: Floats) -> Floats:
     scores = np.clip(scores, 1e-6, 1 - 1e-6)
-    return np.log(scores / (1 - scores))
+    log_odds: Floats = np.log(scores / (1 - scores))
+    return log_odds

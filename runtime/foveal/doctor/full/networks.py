@@ -90,11 +90,8 @@ def _run(network: HostNetwork | DeviceNetwork, precision: str, floats: str, grap
         network = watched = Watched(network, graph)
     with Detector(network) as detector:
         yield from boxes.compare(detector, precision, "int8" if precision == "INT8" else floats)
-        if graph and watched:
-            launches = watched.launches
-            detector(boxes.frames()[0])
-            if watched.launches > launches:
-                yield Finding("no CUDA graph was captured, so frames cost more launches", REPORT_IT)
+        if graph and watched and not watched.is_replayed_by(detector, boxes.frames()[0]):
+            yield Finding("no CUDA graph was captured, so frames cost more launches", REPORT_IT)
         yield _timings(detector)
 
 

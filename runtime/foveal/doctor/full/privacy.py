@@ -13,7 +13,7 @@ from foveal.sources.address import redact
 _HIDDEN = "***"
 _SECRET_VARIABLE = re.compile(r"PASS|_PWD|TOKEN|SECRET|KEY|AUTH|CREDENTIAL|PROXY|DISPLAY|HOST|SSH_", re.I)
 _SHORTEST_SECRET = 4
-_PATH = re.compile(r"(?<![\w.:/*+)])/(?:[^\s/'\"`:,;()]+/)+|(?<=:)/(?:[^\s/'\"`:,;()]+/)+")
+_PATH = re.compile(r"(?<![\w./])/+(?:[^\s/'\"`:,;()]+/)+")
 _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/dev/", "/etc/", "/sys/", "/proc/", "/opt/nvidia/")
 # Images come with these names, so they identify nobody, and hiding them would garble `nvidia-smi`.
 _FACTORY_NAMES = {"root", "user", "nvidia", "ubuntu", "jetson", "tegra", "localhost", "foveal"}
@@ -21,14 +21,16 @@ _FACTORY_NAMES = {"root", "user", "nvidia", "ubuntu", "jetson", "tegra", "localh
 
 def scrub(text: str) -> str:
     """A path outside the system's folders keeps only its last part."""
+    text = redact(text)
     for folder in _own_folders():  # These may have spaces, which end a path that is only guessed at.
         text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", "/.../...", text)
     text = _PATH.sub(lambda path: path[0] if path[0].startswith(_SYSTEM_FOLDERS) else ".../", text)
+    text = text.replace(".../...", "...")
     for secret in sorted(_secrets(), key=len, reverse=True):
         text = text.replace(secret, _HIDDEN)
     for name in sorted(_names(), key=len, reverse=True):
         text = re.sub(rf"(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])", _HIDDEN, text, flags=re.IGNORECASE)
-    return redact(text)
+    return text
 
 
 def _own_folders() -> list[str]:

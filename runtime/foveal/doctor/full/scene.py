@@ -30,7 +30,7 @@ def figure_boxes(index: int) -> Floats:
 
 def picture(index: int) -> Array:
     """That frame, as BGR. The background pans, so that no two frames are alike."""
-    canvas = np.roll(_background(), -index * 2 * _PIXELS_A_FRAME, axis=1)
+    canvas: Array = np.roll(_background(), -index * 2 * _PIXELS_A_FRAME, axis=1)
     for box, shirt, trousers in zip(figure_boxes(index), _SHIRTS, _TROUSERS, strict=True):
         _draw_figure(canvas, box, shirt, trousers)
     return canvas

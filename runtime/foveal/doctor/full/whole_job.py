@@ -1,11 +1,13 @@
 """`foveal run` with its defaults, where the decoder, the detector and the encoder first meet."""
 
 import json
+import logging
 from collections.abc import Iterator
+from logging.handlers import BufferingHandler
 
 import numpy as np
 
-from foveal.cli import main
+from foveal.cli import dispatch
 from foveal.doctor.findings import REPORT_IT, Finding
 from foveal.doctor.full import scene
 from foveal.doctor.full.boxes import figures_found
@@ -14,12 +16,20 @@ from foveal.doctor.full.video import FRAMES
 from foveal.sources import open_source
 
 _LEAST_FOUND = 0.9
+_MOST_MESSAGES = 1000
 
 
 def run() -> Iterator[Finding]:
     lines, video = shared_file("run.jsonl"), shared_file("run.mp4")
     words = ["run", model_file("float"), "--source", clip_file("H.264"), "--json", lines, "--save", video]
-    if status := main(list(map(str, words))):  # Its log names the back end and the decoder that it chose.
+    log, said = logging.getLogger("foveal"), BufferingHandler(_MOST_MESSAGES)
+    log.setLevel(logging.INFO)
+    log.addHandler(said)
+    log.addHandler(logging.StreamHandler())  # For the report, should it crash.
+    status = dispatch(list(map(str, words)))
+    # These name the back end and the decoder that it chose, and any that it had to do without.
+    yield from (Finding(record.getMessage()) for record in said.buffer)
+    if status:
         yield Finding(f"it ended with status {status}", REPORT_IT)
         return
     found = 0

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from foveal.detector import Detector
+from foveal.frames import Frame
 from foveal.gpu.driver import Device, Stream
 from foveal.gpu.transfer import fill_from_device
 from foveal.networks import DeviceNetwork, Tensor
@@ -14,14 +16,21 @@ class Watched(DeviceNetwork):
     """Counts a network's launches, of which a CUDA graph needs none, and allows or forbids the graph."""
 
     def __init__(self, network: DeviceNetwork, graph: bool) -> None:
-        self._network, self.capturable, self.launches = network, graph, 0
+        self._network, self.capturable, self._launches = network, graph, 0
         self.spec, self.max_batch, self.description = network.spec, network.max_batch, network.description
         self.gpu, self.tensors = network.gpu, network.tensors
 
     def enqueue(self, batch: int, addresses: Mapping[str, int], stream: int) -> None:
-        self.launches += 1
+        self._launches += 1
         self._network.enqueue(batch, addresses, stream)
         self.capturable &= self._network.capturable  # TensorRT-RTX knows only after a run.
+
+    def is_replayed_by(self, detector: Detector, frame: Frame) -> bool:
+        """Whether a call, once set up, runs as a CUDA graph."""
+        detector(frame)
+        launches = self._launches
+        detector(frame)
+        return self._launches == launches
 
     def close(self) -> None:
         self._network.close()
