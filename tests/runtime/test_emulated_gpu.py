@@ -18,6 +18,7 @@ from support.tensorrt_stand_in import VERSIONS, environment_for
         "test_pipeline.py",
         "test_doctor.py",
         "test_benchmarks.py",
+        "test_pinned_frames.py",
         "test_onnx_runtime_calls.py",
         pytest.param("test_rtx_refusals.py", marks=pytest.mark.desktop),
     ],
