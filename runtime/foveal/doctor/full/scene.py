@@ -38,7 +38,8 @@ def picture(index: int) -> Array:
 
 @cache
 def _background() -> Array:
-    return cv2.resize(probe_picture(WIDTH // 8, HEIGHT // 8) // 2 + 110, (WIDTH, HEIGHT))
+    pale: Array = probe_picture(WIDTH // 8, HEIGHT // 8) // 2 + 110
+    return cv2.resize(pale, (WIDTH, HEIGHT))
 
 
 def _draw_figure(canvas: Array, box: Floats, shirt: tuple[int, ...], trousers: tuple[int, ...]) -> None:
