@@ -18,7 +18,7 @@ if [[ -d gpu-kit ]]; then
     for wheel in gpu-kit/wheels/*.whl; do
         python -m zipfile --extract "$wheel" "$packages" || exit
     done
-    export PYTHONPATH=$PWD/runtime:$PWD/export:$PWD/calibration:$packages${PYTHONPATH:+:$PYTHONPATH}
+    export PYTHONPATH=$PWD/runtime:$PWD/export:$PWD/calibration:$PWD/gpu-kit:$packages${PYTHONPATH:+:$PYTHONPATH}
     export FOVEAL_DATA=${FOVEAL_DATA:-$PWD/gpu-kit/data}
 fi
 
