@@ -21,7 +21,12 @@ def display():
 
 
 def has(display, colour):
-    return (np.abs(np.asarray(ImageGrab.grab(xdisplay=display.name), int) - colour).max(axis=2) <= 3).any()
+    screen = np.asarray(ImageGrab.grab(xdisplay=display.name), int)
+    if not screen.any():
+        # With no window manager, Qt sometimes never paints a new window. Showing it again makes it.
+        again = ["search", "--onlyvisible", "--name", "Foveal", "windowunmap", "--sync", "windowmap"]
+        subprocess.run([require("xdotool"), *again], env={**os.environ, "DISPLAY": display.name})
+    return (np.abs(screen - colour).max(axis=2) <= 3).any()
 
 
 def test_the_window_shows_a_camera_until_q(blob_model, display):
