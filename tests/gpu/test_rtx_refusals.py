@@ -1,7 +1,5 @@
 """`auto` on a GPU that TensorRT-RTX does not support. Where it refuses is undocumented, so each call does."""
 
-import os
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -19,10 +17,7 @@ FRAME, BOX = blob_frame({(2, 1): "green"}, 2), [[64, 32, 96, 64]]
 
 
 @pytest.fixture
-def rtx(monkeypatch, tmp_path):
-    shutil.copytree(f"{os.environ['FOVEAL_CACHE']}/kernels", tmp_path / "cache" / "kernels")
-    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path / "cache"))
-    load_library.cache_clear()
+def rtx(monkeypatch, fresh_start):
     stand_in = StandIn(monkeypatch, rtx=True)
     real = stand_in.real
     kernels = checked(real.IRuntimeCache, deserialize=lambda blob: True, serialize=lambda: b"kernels")

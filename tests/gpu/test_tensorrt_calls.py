@@ -12,7 +12,6 @@ from cuda.bindings import driver as cuda
 
 from foveal import Detector, FovealError
 from foveal.build.half import is_half
-from foveal.build.installed import load_library
 from foveal.cli import main
 from foveal.errors import OutOfMemoryError
 from foveal.gpu.driver import Device
@@ -30,10 +29,7 @@ FRAME, BOX = blob_frame({(2, 1): "green"}, 2), [[64, 32, 96, 64]]
 
 
 @pytest.fixture
-def tensorrt(monkeypatch, tmp_path):
-    shutil.copytree(f"{os.environ['FOVEAL_CACHE']}/kernels", tmp_path / "cache" / "kernels")
-    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path / "cache"))
-    load_library.cache_clear()
+def tensorrt(monkeypatch, fresh_start):
     return StandIn(monkeypatch)
 
 

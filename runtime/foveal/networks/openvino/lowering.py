@@ -60,11 +60,8 @@ def _activation_scales(graph: onnx.GraphProto) -> dict[str, float]:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     scales = {}
     for node in graph.node:
-        if node.op_type == "QuantizeLinear" and [name in constants for name in node.input] == [
-            False,
-            True,
-            True,
-        ]:
+        is_constant = [name in constants for name in node.input]
+        if node.op_type == "QuantizeLinear" and is_constant == [False, True, True]:
             scale, zero_point = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
             if not scale.ndim and zero_point.dtype == np.int8 and not zero_point:
                 scales[node.output[0]] = float(scale)
