@@ -13,6 +13,7 @@ from common import DATA, INPUT, WEIGHTS, foveal_int8, ultralytics_export, ultral
 from foveal import Detector
 from foveal.build.installed import installed_module
 from foveal.cuda.presence import has_gpu
+from foveal.networks.backends import open_network
 from foveal_export import export, open_checkpoint
 from foveal_export.torch_device import TorchDeviceNetwork
 
@@ -22,13 +23,17 @@ USES_TORCH = has_gpu() and not HAS_TENSORRT
 DEVICE = "cuda" if has_gpu() else "cpu"
 
 
-def foveal(folder, weights=WEIGHTS, **options):
+def network(folder, weights=WEIGHTS, **options):
     options = options if "frame" in options else {"size": INPUT} | options
     if USES_TORCH:
         source = open_checkpoint(weights, **options)
-        return Detector(TorchDeviceNetwork(source.network, source.spec))
+        return TorchDeviceNetwork(source.network, source.spec)
     export(weights, folder / "foveal.onnx", **options)
-    return Detector(folder / "foveal.onnx")
+    return open_network(folder / "foveal.onnx", "auto", 0)
+
+
+def foveal(folder, weights=WEIGHTS, **options):
+    return Detector(network(folder, weights, **options))
 
 
 def foveal_alike(folder, batch):
@@ -83,10 +88,10 @@ def at_their_defaults(folder, frame):
 
         build_engine(ultralytics_export(folder, "onnx", nms=True), folder / "trtutils.engine", fp16=True)
         yield "trtutils, yolov8n", ours, YOLO8(folder / "trtutils.engine", conf_thres=0.25).end2end
-    retinanet = foveal(folder, RETINANET, frame=frame, stock=True)
     if not RETINANET.exists():
         print(f"{RETINANET.name} is not in the data, so torchvision is left out.", file=sys.stderr)
         return
+    retinanet = foveal(folder, RETINANET, frame=frame, stock=True)
     yield "torchvision, RetinaNet-18", retinanet, _torchvision_retinanet()
 
 

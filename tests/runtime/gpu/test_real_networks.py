@@ -8,8 +8,9 @@ from foveal.build.engines import build_engine
 from foveal.build.installed import installed_module
 from foveal.build.targets import BuildOptions
 from foveal.cpu.boxes import count_matches
-from foveal.networks.onnx_runtime import has_cuda_provider
-from support.devices import real_only
+from foveal.networks.onnx_runtime import OnnxCpuNetwork, has_cuda_provider
+from support.both_paths import assert_same_objects
+from support.devices import HostBehindDevice, real_only
 
 pytestmark = [pytest.mark.gpu, real_only]
 MODELS = ["yolov8n.pt", "retinanet_r18.pth"]
@@ -65,3 +66,12 @@ def test_onnx_runtime(model, photographs):
     with Detector(model, backend="onnxruntime-gpu") as detector:
         assert_agrees(detector, model, photographs, half=True)
         assert "FP16" in detector.description
+
+
+@pytest.mark.parametrize("task", ["pose", "seg", "obb"])
+def test_keypoints_masks_and_corners(task_model, task):
+    network = OnnxCpuNetwork((model := task_model(f"yolo11n-{task}")).onnx)
+    expected = Detector(network)(model.frame)
+    with Detector(HostBehindDevice(network)) as detector:
+        assert_same_objects(detector(model.frame), expected)
+    assert len(expected)
