@@ -134,11 +134,12 @@ class Channel:
         self._views = views_of(self.camera, *size)
         self._polygons: list[Array] = [shape.in_pixels(size) for shape in self._hidden]
         self.counting.check_fit(size)
-        self._gate = Gate(self.camera.detect_fps)
+        motion = None
         if self.camera.motion:
             from foveal.camera.motion_gate import MotionGate
 
-            self._gate.motion = MotionGate(size, self._views, self._polygons)
+            motion = MotionGate(size, self._views, self._polygons)
+        self._gate = Gate(self.camera.detect_fps, motion)
         self._placed_for = self.status.size = size
         self.status.region = self._views[0] if self.camera.region else None
         self.status.hidden = tuple(tuple(map(tuple, polygon.tolist())) for polygon in self._polygons)
@@ -173,7 +174,7 @@ class Channel:
         if search.blurred:
             region = job.views[0] if self.camera.region else Rectangle(0, 0, *size)
             self._covering.note(found, search, region, size)
-            found = search.without_extras(found, keeps_weak=self.camera.tracks)
+            found = search.as_asked(found, keeps_weak=self.camera.tracks)
         self._found = found
 
     def with_earlier_events(self, result: Result) -> Result:

@@ -8,8 +8,7 @@ import numpy as np
 
 from foveal.analytics.tracker import Tracker
 from foveal.camera.camera import Camera
-from foveal.cpu.nms import suppress
-from foveal.cpu.rotated_nms import suppress_rotated
+from foveal.camera.tiles import after_nms
 from foveal.detections import Detections, class_ids_of
 from foveal.detector import Detector
 from foveal.errors import FovealError
@@ -30,18 +29,15 @@ class Search(NamedTuple):
     blurred: tuple[int, ...]
     of_rules: dict[str, Collection[int] | None]
 
-    def without_extras(self, found: Detections, keeps_weak: bool) -> Detections:
+    def as_asked(self, found: Detections, keeps_weak: bool) -> Detections:
         """Return the boxes that the detector would have given if it had not also looked for those to blur."""
-        asked, limit = self.asked, self.asked.max_detections
+        asked = self.asked
         if self.reported:
             found = found[np.isin(found.class_ids, self.reported)]
         if not keeps_weak:
             found = found[found.scores > asked.confidence]
-        if asked.agnostic and found.corners is not None:
-            found = found[suppress_rotated(found.corners, None, asked.iou, limit + 1)]
-        elif asked.agnostic:
-            found = found[suppress(found.boxes, None, asked.iou, limit + 1)]
-        found = replace(found[:limit], truncated=True) if len(found) > limit else found
+        # The detector has already done NMS within each class.
+        found = after_nms(found, asked.iou if asked.agnostic else 1, asked.agnostic, asked.max_detections)
         return drop_empty_masks(found, asked)
 
 

@@ -83,7 +83,7 @@ def merge(parts: Sequence[Detections], views: Sequence[Rectangle], settings: Set
     if len(views) == 1:
         return shifted[0]
     found = Detections.concatenate(shifted)
-    iou, agnostic, limit = settings.iou, settings.agnostic, settings.max_detections
+    iou, agnostic = settings.iou, settings.agnostic
     cut = np.concatenate(
         [_is_cut(part.boxes, view, views[0]) for part, view in zip(shifted, views, strict=True)]
     )
@@ -98,11 +98,14 @@ def merge(parts: Sequence[Detections], views: Sequence[Rectangle], settings: Set
             keep[index] = not _is_covered_rotated(found.corners[index], whole.corners[rivals][near])
     found = found[keep]
     found = found[np.argsort(-found.scores, kind="stable")]
-    classes = None if agnostic else found.class_ids
+    return after_nms(found, _IOU_WITHOUT_NMS if iou >= 1 else iou, agnostic, settings.max_detections)
+
+
+def after_nms(found: Detections, iou: float, agnostic: bool, limit: int) -> Detections:
+    """Return the first `limit` detections that NMS keeps, of ones that are sorted best first."""
     nms, shapes = (suppress, found.boxes) if found.corners is None else (suppress_rotated, found.corners)
-    survivors = nms(shapes, classes, _IOU_WITHOUT_NMS if iou >= 1 else iou, limit + 1)
-    truncated = len(survivors) > limit or found.truncated
-    return replace(found[survivors[:limit]], truncated=truncated)
+    survivors = nms(shapes, None if agnostic else found.class_ids, iou, limit + 1)
+    return replace(found[survivors[:limit]], truncated=len(survivors) > limit or found.truncated)
 
 
 def in_full_frame(found: Detections, capture: Capture) -> Detections:
