@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from contextlib import ExitStack
 
 import pytest
@@ -138,3 +139,15 @@ def test_a_recording_on_a_web_server_ends_the_run(run, name):
     with FileServer():
         status, _, log = run("--source", f"http://{HOST}:{port}/{name}", "--max-frames", 1)
     assert (status, "is a recording, not a camera" in log) == (1, True)
+
+
+def test_a_closed_stream_leaves_no_thread_inside_ffmpeg(clip, monkeypatch):
+    """Such a thread can crash the process as it exits."""
+    monkeypatch.setattr("foveal.sources.streams._CLOSING_PATIENCE", 20)
+    before = set(threading.enumerate())
+    with RtspServer() as server, Publisher(clip, server.url("a")):
+        server.wait_for(lambda: "is publishing" in server.log, "the stream began")
+        with open_source(server.url("a")) as source:
+            next(iter(source))
+            [receiver] = (each for each in set(threading.enumerate()) - before if "receive" in each.name)
+        assert not receiver.is_alive()
