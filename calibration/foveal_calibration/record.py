@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from foveal.errors import FovealError
 from foveal.spec.onnx_files import metadata_of
+from foveal_calibration.options import MOST_IMAGES
 
 _KEY = "foveal.calibration"
 
@@ -69,9 +70,13 @@ class HeldBack(msgspec.Struct, frozen=True):
     verdict: Literal["passed", "not proven"]
     images_needed: int | None
 
-    def summary(self) -> str:
+    def summary(self, *, labelled: bool) -> str:
         if self.verdict == "not proven":
-            enough = f" About {self.images_needed:,} validation images would." if self.images_needed else ""
+            enough, needed = "", self.images_needed
+            if needed and (labelled or needed <= MOST_IMAGES):
+                # Without labels, only a sample of the validation images is read.
+                option = "" if labelled else f", with --max-images {needed}"
+                enough = f" About {needed:,} validation images would{option}."
             return (
                 f"Not proven: these images cannot tell that loss from the budget of {self.budget:g}.{enough}"
             )
@@ -113,7 +118,7 @@ class Calibration(msgspec.Struct, frozen=True):
                 f"{loss} {self.loss:.2f}{margin} and mean score shift {self.score_shift:+.4f}, "
                 f"simulated on {self.judging_images} other images, which {role}."
             )
-            lines += [held.summary()] if held else []
+            lines += [held.summary(labelled=self.judged_by == "labels")] if held else []
         else:
             lines.append("Its accuracy was not measured. Check it with `foveal eval`.")
         if floats:

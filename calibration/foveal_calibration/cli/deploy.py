@@ -56,6 +56,11 @@ def run(arguments: argparse.Namespace) -> None:
     images, labels = read_inputs(arguments.images, options)
     with open_images(images) as captures:
         frames = [capture.frame for capture in islice(captures, _TIMED_FRAMES)]
+    if val := list(labels.images) if labels else options.val:
+        check_disjoint(images, val)
+    with open_images(val or images) as captures:
+        if captures.live:
+            raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
     folder.mkdir(parents=True, exist_ok=True)
     models = {"float": folder / _FLOAT_MODEL}
     # The later steps would refuse these only after an earlier deployment has been replaced.
@@ -73,8 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
     export(arguments.checkpoint, models["float"], batch=arguments.batch, **source)
     for path in outdated:  # A step that fails or is skipped must not leave another model's file in its place.
         path.unlink(missing_ok=True)
-    val = list(labels.images) if labels else options.val
-    if quantised := _calibrated(models["float"], images, val, options):
+    if quantised := _calibrated(models["float"], images, options):
         models["int8"] = quantised
     has_engines = has_gpu() and installed_module() is not None
     if has_engines:
@@ -121,6 +125,8 @@ def run(arguments: argparse.Namespace) -> None:
     if not has_engines:
         print("No engine was built: that needs a GPU and TensorRT. On such a device, compare the ONNX files'")
         print("engines with `foveal build` and `foveal bench`.")
+    if evaluation.damage:
+        raise FovealError(f"{evaluation.damage} The figures cover the rest.")
 
 
 def _earlier_results(folder: Path) -> list[Path]:
@@ -142,6 +148,8 @@ def recommend(
     keeps = {
         kind: "is not proven to keep" if kind in unproven else "does not keep" for kind in ("int8", "float")
     }
+    if "int8" not in rates:
+        return "float", "no INT8 model was made, for the reason given above"
     if "int8" not in accurate:
         return "float", f"INT8 {keeps['int8']} this model's accuracy"
     if "float" not in accurate:
@@ -152,12 +160,10 @@ def recommend(
     return "int8", f"INT8 is {speed_up:.2f} times as fast as {floats} on this {machine}"
 
 
-def _calibrated(model: Path, images: Images, val: Images | None, options: CalibrationOptions) -> Path | None:
+def _calibrated(model: Path, images: Images, options: CalibrationOptions) -> Path | None:
     """Calibrate without `val`, which is kept for the report: no choice may have seen those images."""
     output = model.with_suffix(".int8.onnx")
     try:
-        if val:
-            check_disjoint(images, val)
         record = foveal_calibration.calibrate(model, images, output, replace(options, val=None, labels=None))
         print(record.summary(), end="\n\n")
     except FovealError as error:

@@ -66,6 +66,8 @@ def run(arguments: argparse.Namespace) -> None:
     from foveal_calibration.evaluation.comparison import evaluate
     from foveal_calibration.evaluation.table import as_text
 
+    if arguments.require_proof and len(arguments.models) < 2:
+        raise FovealError("--require-proof needs a second model: the limits are on changes from the first.")
     prints_json = arguments.json == "-"
     evaluation = evaluate(
         arguments.models,

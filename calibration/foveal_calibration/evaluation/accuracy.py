@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.arrays import Array
 from foveal_calibration.evaluation.average_precision import Scorer, class_ap
-from foveal_calibration.evaluation.intervals import ratio
+from foveal_calibration.evaluation.intervals import ratio, unseen_loss
 from foveal_calibration.evaluation.matching import Matches
 from foveal_calibration.evaluation.results import Accuracy, ClassAccuracy, Estimate
 from foveal_calibration.progress import progress
@@ -47,7 +47,9 @@ def _accuracy(
     def change(among: Array) -> Estimate | None:
         if first is None:
             return None
-        return scorer.change(ap - class_ap(first.precision), own.draws - first.draws, among)
+        first_ap = class_ap(first.precision)
+        found = scorer.change(ap - first_ap, own.draws - first.draws, among)
+        return _widened(found, unseen_loss(first_ap[among].mean(), scorer.box_counts[among].sum()))
 
     by_count = sorted(np.flatnonzero(scorer.present).tolist(), key=lambda index: -scorer.box_counts[index])
     return Accuracy(
@@ -74,7 +76,8 @@ def _accuracy(
 
 def _recall_change(gains: Array, labels: Sequence[int]) -> Estimate | None:
     found = ratio(gains.tolist(), labels)
-    if found is None or found.margin is None:
-        return found
-    # The rule of three: what happened to none of N objects may still happen to 3 in N.
-    return Estimate(found.value, max(found.margin, 3 / sum(labels)))
+    return found and _widened(found, unseen_loss(1, sum(labels)))
+
+
+def _widened(change: Estimate, least: float) -> Estimate:
+    return change if change.margin is None else Estimate(change.value, max(change.margin, least))

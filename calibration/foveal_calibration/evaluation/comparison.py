@@ -4,6 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 from foveal.errors import FovealError
@@ -62,7 +63,7 @@ def evaluate(
         frames = stack.enter_context(open_images(list(known.images) if known else chosen))
         if frames.live:
             raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
-        tally = Tally(opened, known, confidence)
+        tally = Tally(opened, known, confidence, Path(_place_of(chosen)))
         try:
             for capture in progress(frames, "Detecting", frames.length):
                 tally.add(capture)
@@ -78,6 +79,7 @@ def evaluate(
         results,
         verdict=next((each for each in _WORST_FIRST if any(own.verdict == each for own in results)), None),
         task=task,
+        classes_left_out=tally.classes_left_out,
         damage=damage,
         source=_place_of(chosen),
         labels=printable(str(labels)) if labels else None,

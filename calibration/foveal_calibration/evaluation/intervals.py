@@ -15,6 +15,14 @@ def student_t(samples: int) -> float:
     return 1.96 + 2.38 / (samples - 1) + 3 / (samples - 1) ** 2
 
 
+def unseen_loss(score: float, objects: int) -> float:
+    """Return how much of a score may be lost to failures that none of these objects happened to show.
+
+    This is the rule of three: what happened to none of N objects may still happen to 3 in N.
+    """
+    return float(3 * score / objects)
+
+
 def ratio(parts: Sequence[float], wholes: Sequence[float], *, skewed: bool = True) -> Estimate | None:
     """Return the sum of `parts` over that of `wholes`, with its interval. Each entry is one image.
 

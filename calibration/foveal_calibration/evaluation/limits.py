@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from foveal_calibration.evaluation.intervals import FEWEST_IMAGES
+from foveal_calibration.evaluation.intervals import FEWEST_IMAGES, unseen_loss
 from foveal_calibration.evaluation.results import Accuracy, Check, Estimate, ModelResult, Verdict
 from foveal_calibration.evaluation.shapes import METRIC_OF_TASK, ShapeMetric
 from foveal_calibration.options import Limits
@@ -48,8 +48,13 @@ def explain_low_ap(model: str, ap: float, name: str = "mAP") -> str:
     )
 
 
-def check_limit(name: str, measure: Measure, figure: Estimate, limit: float, images: int) -> Check:
-    """Return a figure's verdict: proven only if its whole interval lies on one side of the limit."""
+def check_limit(
+    name: str, measure: Measure, figure: Estimate, limit: float, images: int, least_margin: float = 0
+) -> Check:
+    """Return a figure's verdict: proven only if its whole interval lies on one side of the limit.
+
+    `least_margin` is the margin that these images would leave even if the models did not differ on them.
+    """
     value, margin = abs(figure.value) if measure.signed else figure.value, figure.margin
     room = value - limit if measure.least else limit - value
     verdict: Verdict = "not proven"
@@ -57,8 +62,9 @@ def check_limit(name: str, measure: Measure, figure: Estimate, limit: float, ima
     if margin is not None and (room >= margin or room < -margin):
         verdict = "passed" if room >= 0 else "failed"
     elif margin is not None and room:
-        # A margin shrinks with the root of the number of images. A share's also depends on where it ends.
-        growth = (margin / room) ** 2
+        # A margin shrinks with the root of the number of images, and the least one with the number itself.
+        growth = abs(margin / room) ** (1 if math.isclose(margin, least_margin) else 2)
+        # A share's also depends on where it ends.
         if measure is AGREEMENT and room > 0 and value - margin > 0:
             growth *= limit * (1 - limit) / ((value - margin) * (1 - value + margin))
         if (count := images * growth) <= _MOST_IMAGES_NEEDED:
@@ -77,10 +83,16 @@ def images_to_tell(check: Check) -> str:
 
 
 def judged(
-    model: ModelResult, metric: ShapeMetric | None, limits: Limits, images: int, *, calibrated_on: bool
+    model: ModelResult,
+    metric: ShapeMetric | None,
+    limits: Limits,
+    images: int,
+    *,
+    calibrated_on: bool,
+    video: bool,
 ) -> ModelResult:
-    """Return `model` with its verdict against the first. It cannot pass on images it was `calibrated_on`."""
-    checks = []
+    """Return `model` with its verdict. It cannot pass on a `video`, or on images it was `calibrated_on`."""
+    checks = list(_loss_checks(model, metric, limits.max_loss, images))
     for name, option, figure in _figures(model, metric):
         limit = getattr(limits, option.removeprefix("--").replace("-", "_"))
         if figure and limit != (0 if MEASURES[option].least else math.inf):
@@ -95,6 +107,8 @@ def judged(
     ]
     if calibrated_on:
         doubts.append("It was calibrated on these images, which flatters it. Give others with --val.")
+    if video:
+        doubts.append("A video's frames repeat the same objects. To prove a limit, give a folder of scenes.")
     failed = flaws or any(check.verdict == "failed" for check in checks)
     verdict = "failed" if failed else "not proven" if doubts else "passed"
     return structs.replace(model, failures=failures, verdict=verdict, checks=checks, doubts=doubts)
@@ -115,11 +129,28 @@ def _accuracies(model: ModelResult, metric: ShapeMetric | None) -> Iterator[tupl
             yield name, accuracy, accuracy.frequent_ap_change
 
 
-def _figures(model: ModelResult, metric: ShapeMetric | None) -> Iterator[tuple[str, str, Estimate | None]]:
-    """Yield each figure's name, the option that limits it, and the figure."""
+def _loss_checks(
+    model: ModelResult, metric: ShapeMetric | None, limit: float, images: int
+) -> Iterator[Check]:
     for name, accuracy, change in _accuracies(model, metric):
-        if accuracy.frequent_ap - change.value >= LEAST_USEFUL_AP:
-            yield f"{name} loss", LOSS.option, Estimate(0 - change.value, change.margin)
+        if (first_ap := accuracy.frequent_ap - change.value) < LEAST_USEFUL_AP or math.isinf(limit):
+            continue
+        boxes = sum(each.boxes for each in accuracy.classes if each.name in accuracy.frequent_classes)
+        check = check_limit(f"{name} loss", LOSS, _loss(change), limit, images, unseen_loss(first_ap, boxes))
+        yield check
+        # Rare classes are too noisy to prove a pass on, but a loss that is proven over all classes counts.
+        if check.verdict != "failed" and accuracy.ap_change:
+            check = check_limit(f"All-class {name} loss", LOSS, _loss(accuracy.ap_change), limit, images)
+            if check.verdict == "failed":
+                yield check
+
+
+def _loss(change: Estimate) -> Estimate:
+    return Estimate(0 - change.value, change.margin)  # Without a negative zero.
+
+
+def _figures(model: ModelResult, metric: ShapeMetric | None) -> Iterator[tuple[str, str, Estimate | None]]:
+    """Yield each figure of agreement: its name, the option that limits it, and the figure."""
     if not (agreement := model.agreement):
         return
     yield "Box agreement", AGREEMENT.option, agreement.matched

@@ -98,7 +98,8 @@ class Evaluation(msgspec.Struct, frozen=True):
     """`frequent_classes` are those that `frequent_ap` covers. `damage` says what could not be read.
 
     `source` and `labels` say where the images and the labels came from. `verdict` is the models' worst.
-    `task` is the first model's: detect, segment, pose or obb.
+    `task` is the first model's: detect, segment, pose or obb. `classes_left_out` are its classes that the
+    labels or another model lack, which no figure covers.
     """
 
     schema: int
@@ -112,6 +113,7 @@ class Evaluation(msgspec.Struct, frozen=True):
     labels: str | None = None
     date: str | None = None
     task: str = "detect"
+    classes_left_out: list[str] = []
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self) + b"\n"

@@ -10,7 +10,7 @@ from foveal.errors import FovealError
 from foveal.sources import Capture
 from foveal.sources.images import is_image
 from foveal_calibration.datasets.labels import Box, GroundTruth, Labels
-from foveal_calibration.datasets.names import check_spellings
+from foveal_calibration.datasets.names import check_spellings, match_names
 from foveal_calibration.evaluation.accuracy import Prediction, measure_accuracy
 from foveal_calibration.evaluation.agreement import Difference, difference, labels_found, summarise
 from foveal_calibration.evaluation.average_precision import Scorer
@@ -40,12 +40,17 @@ class _Run:
 class Tally:
     """Compares each model with the first, and with any labels."""
 
-    def __init__(self, models: Sequence[EvaluatedModel], labels: Labels | None, confidence: float) -> None:
+    def __init__(
+        self, models: Sequence[EvaluatedModel], labels: Labels | None, confidence: float, folder: Path
+    ) -> None:
+        self._folder = folder.absolute()
         spec = models[0].detector.spec
         own = list(dict.fromkeys(spec.names.values()))
         self._classes = keep_shared_classes(models, labels.names if labels else own)
         if labels:
             check_spellings(labels.names_with_boxes(), self._classes)
+        compared = {spec.names[index] for index in match_names(spec.names, list(self._classes))}
+        self.classes_left_out = [name for name in own if name not in compared]
         if len(self._classes) < len(own):
             log.warning(
                 "Only %d of the first model's %d classes are compared: the others have no match by name.",
@@ -60,6 +65,7 @@ class Tally:
         self._labels_have_shapes = bool(labels and self._metric and self._has_shapes(labels, self._metric))
         self._truths: list[GroundTruth] = []
         self._shape_truths: list[GroundTruth] = []
+        self._video = False
         self.images = 0
         self.changed_images = ChangedImages()
 
@@ -82,6 +88,7 @@ class Tally:
     def add(self, capture: Capture) -> None:
         frame, confidence = capture.frame, self._confidence
         self.images += 1
+        self._video |= not is_image(capture.source)
         found = [run.model.detect(frame, confidence) for run in self._runs]
         labels, truth = [], None
         if self._labels:
@@ -100,7 +107,12 @@ class Tally:
                 changes.append(find_change(run.model.name, found[0], own, truth, confidence, run.metric))
         if changes:
             number = "" if is_image(capture.source) else f", frame {capture.index}"
-            self.changed_images.offer(Path(capture.source).name + number, frame, changes)
+            self.changed_images.offer(self._title(Path(capture.source)) + number, frame, changes)
+
+    def _title(self, path: Path) -> str:
+        """Return a file's name, with the folders that tell it from others of that name."""
+        inside = self._folder in path.absolute().parents
+        return str(path.absolute().relative_to(self._folder)) if inside else path.name
 
     def _score(self, run: _Run, capture: Capture, labels: list[Box], truth: GroundTruth, hits: Array) -> None:
         found = run.model.detect_for_ap(capture.frame)
@@ -136,7 +148,9 @@ class Tally:
                 shape_accuracy=shape_accuracy,
             )
             if limits and result.agreement:
-                result = judged(result, self._metric, limits, self.images, calibrated_on=seen)
+                result = judged(
+                    result, self._metric, limits, self.images, calibrated_on=seen, video=self._video
+                )
             results.append(result)
         return results
 

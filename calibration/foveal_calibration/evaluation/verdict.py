@@ -19,7 +19,7 @@ def headline(evaluation: Evaluation, model: ModelResult) -> str:
         reason = f"is past {_limit_of(check)}" if check else "cannot be judged"
         return f"{model.name} {reason}, against {first}."
     if not check:
-        return f"{model.name} is within every limit against {first}, but only on its calibration images."
+        return f"{model.name} is within every limit against {first}, but these images cannot prove it."
     side = "within every limit" if check.within else f"past {_limit_of(check)}"
     return (
         f"{model.name} is {side} against {first}, but {evaluation.images:,} images are too few to be "
@@ -72,6 +72,10 @@ def tested_rows(evaluation: Evaluation) -> Rows:
     rows.append(["Images", f"{evaluation.images:,} from {evaluation.source}"])
     if evaluation.damage:
         rows.append(["Not read", evaluation.damage])
+    if names := evaluation.classes_left_out:
+        more = len(names) - _MOST_CLASSES_NAMED
+        some = ", ".join(names[:_MOST_CLASSES_NAMED]) + (f" and {more} more" if more > 0 else "")
+        rows.append(["Not compared", f"{some}, which the labels or another model lack"])
     if accuracy := evaluation.models[0].accuracy:
         boxes = sum(each.boxes for each in accuracy.classes)
         rows.append(["Labels", f"{evaluation.labels}, with {boxes:,} objects of these models' classes"])
@@ -91,7 +95,7 @@ def tested_rows(evaluation: Evaluation) -> Rows:
 def _frequent_classes(accuracy: Accuracy) -> str:
     names = accuracy.frequent_classes
     if len(names) == len(accuracy.classes):
-        return "all labelled classes"
+        return "all labelled classes that are compared"
     if len(names) <= _MOST_CLASSES_NAMED:
         return f"{', '.join(names)}; the other classes have too few labels"
     return f"the {len(names)} most frequent classes; the others have too few labels"

@@ -24,6 +24,10 @@ def test_recommendation(int8_rate, sound, kind, reason):
     assert reason in why
 
 
+def test_int8_that_was_never_made_is_not_called_inaccurate():
+    assert "no INT8 model was made" in recommend({"float": 100}, ["float"], [], on_gpu=True)[1]
+
+
 def test_int8_that_is_only_unproven_is_not_called_inaccurate():
     assert "not proven" in recommend({"float": 100, "int8": 150}, ["float"], ["int8"], on_gpu=True)[1]
 
@@ -63,7 +67,10 @@ def test_calibration_never_sees_the_images_of_the_report(shared, tmp_path, monke
     monkeypatch.setattr("foveal_calibration.cli.deploy.has_gpu", lambda: False)
     monkeypatch.setattr("foveal_calibration.cli.deploy._TIMING_SECONDS", 0)
     monkeypatch.chdir(tmp_path)
-    val = ["--val", str(shutil.copytree(shared / "faults/labels/clean/images", tmp_path / "val"))]
+    (tmp_path / "val").mkdir()
+    for path in sorted((shared / "coco" / "calibration").iterdir())[-4:]:
+        shutil.copy(path, tmp_path / "val")
+    val = ["--val", str(tmp_path / "val")]
     assert deploy_again(shared, "yolox_nano.onnx", *val, "--require-proof") == 1
     assert calls == [(str(shared / "faults/labels/clean/images"), None, None)]
     report = json.loads((tmp_path / "deployed/report.json").read_text())
@@ -84,6 +91,15 @@ def deployed(blob_model, tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.desktop
+def test_deploy_fails_as_eval_does_if_images_could_not_be_read(shared, deployed, tmp_path, capsys):
+    (tmp_path / "val").mkdir()
+    shutil.copy(max((shared / "coco" / "calibration").iterdir()), tmp_path / "val")
+    (tmp_path / "val/broken.png").write_text("not a picture")
+    assert deploy_again(shared, "yolox_nano.onnx", "--val", "val", "--no-limits") == 1
+    assert "The figures cover the rest" in capsys.readouterr().err
+
+
 def deploy_again(shared, checkpoint, *options):
     images = shared / "faults/labels/clean/images"
     return main(["deploy", str(shared / "models" / checkpoint), "--images", str(images), *options])
@@ -102,7 +118,11 @@ def test_a_second_deploy_leaves_no_model_of_the_first_and_all_of_the_users(share
 
 @pytest.mark.parametrize(
     ("checkpoint", "options"),
-    [("missing.pt", []), ("yolox_nano.onnx", ["--val", "typo", "--labels", "typo.json"])],
+    [
+        ("missing.pt", []),
+        ("yolox_nano.onnx", ["--val", "typo", "--labels", "typo.json"]),
+        ("yolox_nano.onnx", ["--val", "typo"]),
+    ],
 )
 @pytest.mark.desktop
 def test_a_mistyped_deploy_leaves_the_first_whole(shared, deployed, checkpoint, options):

@@ -111,7 +111,7 @@ def test_the_command_gates_and_still_writes_its_results(data, tmp_path, capsys):
 
     assert run(data / "first.onnx", "--labels", data / "labels.json", "--per-class") == 0
     table = capsys.readouterr().out
-    assert re.search(r"^mAP +100.00 +100.00\n  change +\+0.00 \+/- 0.00$", table, re.MULTILINE)
+    assert re.search(r"^mAP +100.00 +100.00\n  change +\+0.00 \+/- 2.50$", table, re.MULTILINE)
     assert re.search(r"^green +\d+ +100.00 ", table, re.MULTILINE)
     assert run(tmp_path / "swapped.onnx", "--json", tmp_path / "out.json") == 1
     assert "--min-agreement is 0.97" in capsys.readouterr().err

@@ -212,7 +212,7 @@ def test_rotated_ap_is_ultralytics(data):
 def test_a_model_cannot_pass_on_its_boxes(data, tmp_path, task, decay, name, ap_name, labelled):
     folder, models = data[task][0], [Seeded(task), Seeded(task), Seeded(task, decay)]
     # An oriented box's upright box turns with it, and an emptied mask takes its box along.
-    limits = Limits(min_agreement=0.5, max_box_shift=1)
+    limits = Limits(max_loss=1.5, min_agreement=0.5, max_box_shift=1)
     result = evaluate(
         models, folder, labelled and folder / "coco.json", limits=limits, html=tmp_path / "r.html"
     )

@@ -26,7 +26,7 @@ from support.servers import wait_until
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    for name, count in ("many", 60), ("few", 12):
+    for name, count in ("enough", 210), ("many", 60), ("few", 12):
         (folder / f"{name}.json").write_text(json.dumps(write_scenes(folder / name, range(count))))
     save_model(blob_detector(), folder / "first.onnx")
     save_model(blob_detector(names=("green", "red", "blue")), folder / "swapped.onnx")
@@ -63,8 +63,7 @@ def test_the_images_asked_for_are_about_enough(agreeing):
 @pytest.mark.parametrize(
     ("model", "images", "options", "verdict", "status"),
     [
-        ("first", "many", [], "passed", 0),
-        ("first", "many", ["--require-proof"], "passed", 0),
+        ("first", "enough", ["--require-proof"], "passed", 0),
         ("swapped", "many", [], "failed", 1),
         ("first", "few", [], "not proven", 0),
         ("first", "few", ["--require-proof"], "not proven", 1),
@@ -85,6 +84,18 @@ def test_each_model_gets_its_verdict(data, tmp_path, capsys, model, images, opti
     )
 
 
+def test_models_that_do_not_differ_on_180_objects_may_differ_on_3_in_180(data):
+    result = evaluate([data / "first.onnx"] * 2, data / "many", data / "many.json")
+    check = result.models[1].checks[0]
+    assert (check.figure, result.verdict) == (Estimate(0, pytest.approx(100 * 3 / 180)), "not proven")
+    assert check.images_needed == 210
+
+
+def test_one_model_cannot_meet_a_demand_for_proof(data):
+    words = ["eval", data / "first.onnx", "--images", data / "few", "--labels", data / "few.json"]
+    assert main([*map(str, words), "--require-proof"]) == 1
+
+
 def test_a_figure_past_its_limit_fails_the_command_even_if_it_may_be_chance(data):
     calls = iter(range(100))
 
@@ -94,6 +105,19 @@ def test_a_figure_past_its_limit_fails_the_command_even_if_it_may_be_chance(data
     result = evaluate([data / "first.onnx", Altered(blind_once)], data / "few")
     assert (result.verdict, len(result.failures)) == ("not proven", 1)
     assert "is past --min-agreement" in as_text(result).splitlines()[0]
+
+
+def test_a_model_that_is_blind_to_a_rare_class_fails(data, tmp_path):
+    (tmp_path / "classes.txt").write_text("red\ngreen\nblue\n")
+    for index in range(60):
+        blobs = {(x, y): "red" for x in range(8) for y in range(3)} | ({} if index % 5 else {(0, 3): "blue"})
+        cv2.imwrite(str(tmp_path / f"{index}.png"), blob_frame(blobs))
+        rows = [f"{2 * (y == 3)} {(x + 0.5) / 8} {(y + 0.5) / 4} 0.125 0.25\n" for x, y in blobs]
+        (tmp_path / f"{index}.txt").write_text("".join(rows))
+    blind = Altered(lambda outputs: outputs["score"][:, 2].fill(-20))
+    result = evaluate([data / "first.onnx", blind], tmp_path, tmp_path)
+    assert result.verdict == "failed"
+    assert "loses 50.00 all-class mAP" in result.failures[0]
 
 
 def lose_last_cell_and_add_first(outputs):
@@ -135,9 +159,23 @@ def test_the_image_with_a_lost_object_comes_first(data, report):
     ]
 
 
+def test_one_object_in_many_frames_proves_nothing(data, tmp_path):
+    video = cv2.VideoWriter(str(tmp_path / "still.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 30, (128, 64))
+    for _ in range(150):
+        video.write(blob_frame({(1, 1): "red"}))
+    video.release()
+    assert evaluate([data / "first.onnx"] * 2, tmp_path / "still.avi").verdict == "not proven"
+
+
 def test_classes_that_got_worse_come_first(report):
     rows = class_tables(report)["AP of each class"][1:]
     assert (rows[0][0], rows[0][3], rows[1][:2]) == ("blue", "0.00 (-100.00)", ["red", "80"])
+
+
+def test_the_report_names_the_classes_that_were_not_compared(data, tmp_path):
+    save_model(blob_detector(names=("red", "class1", "class2")), tmp_path / "other.onnx")
+    result = evaluate([data / "first.onnx", tmp_path / "other.onnx"], data / "few")
+    assert re.search(r"^Not compared +green, blue,", as_text(result), re.MULTILINE)
 
 
 def test_the_page_fits_a_phone_and_a_desktop(data, report):
@@ -158,6 +196,15 @@ def test_the_page_fits_a_phone_and_a_desktop(data, report):
             assert edges("img", "top")[0] < 3 * height
             assert edges(".picture svg", "bottom") == edges("img", "bottom")
         assert browser.texts(".verdict strong") == ["Failed", "Not proven"]
+
+
+def test_images_of_one_name_are_told_apart(data, tmp_path):
+    for camera in "dock", "gate":
+        write_scenes(tmp_path / camera, range(1))
+    blind = Altered(lambda outputs: outputs["score"].fill(-20))
+    evaluate([data / "first.onnx", blind], tmp_path, html=tmp_path / "report.html")
+    titles = re.findall("<figcaption><strong>(.*?)<", (tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert sorted(titles) == ["dock/0.png", "gate/0.png"]
 
 
 def test_a_validator_reports_on_images_that_it_did_not_choose_on(data, monkeypatch):

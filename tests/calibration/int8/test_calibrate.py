@@ -11,6 +11,7 @@ from foveal import Detector
 from foveal.build.half import to_half
 from foveal.cli import main
 from foveal_calibration import Calibration
+from foveal_calibration.record import HeldBack
 from foveal_export.graph.saving import save_model
 from support.conversions import QuantisedGraph
 from support.graphs import blob_scene, deep_blob_detector, write_scenes
@@ -116,6 +117,12 @@ def test_a_video_calibrates(calibrate, tmp_path):
         video.mux(stream.encode())
     record = Calibration.of(calibrate(images=tmp_path / "clip.mp4"))
     assert record.calibration_images + record.judging_images == 50
+
+
+def test_more_unlabelled_images_are_asked_for_with_the_option_that_reads_them():
+    held_back = HeldBack(150, 0.1, 0.3, "not proven", 1200)
+    record = Calibration("mse", 300, 150, "estimate", 0.25, 0, [], held_back=held_back)
+    assert record.summary().endswith("1,200 validation images would, with --max-images 1200.")
 
 
 def test_the_same_input_gives_the_same_file(calibrate):
