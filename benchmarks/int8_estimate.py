@@ -40,8 +40,7 @@ RECIPES = {
 def nearest_weights(graph, layer):
     values = graph.constants[layer.node.input[1]]
     scales = scale_for(np.abs(values).max(axis=(1, 2, 3)))
-    bias = graph.constants[layer.node.input[2]] if layer.node.input[2:] else np.zeros_like(scales)
-    return Weights(snap(values, scales[:, None, None, None]), scales, bias)
+    return Weights(snap(values, scales[:, None, None, None]), scales, np.zeros_like(scales))
 
 
 def quantised_models(model, samples, recipes):

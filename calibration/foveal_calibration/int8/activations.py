@@ -19,18 +19,24 @@ _BLOCKS_PER_CHANNEL = (128, 2048)  # The fewest and the most.
 _BLOCKS_PER_IMAGE = 16  # At most.
 _MOST_PEAKS = 128  # With more images than this, several share a row of peaks.
 # An error that is the same across a block, as in a flat region, survives later layers. Noise averages out.
-_FLAT_ERROR_WEIGHT = 2
+_FLAT_ERROR_WEIGHT = 8
+_TAIL_BINS = 20
 
 
 class ChannelStatistics:
-    """For each channel of one tensor, its extremes in each image, and small blocks of its values."""
+    """For each channel of one tensor, its extremes in each image, and small blocks of its values.
 
-    def __init__(self, shape: tuple[int, ...], image_count: int) -> None:
+    `stride` is how many of the image's pixels lie between two of the tensor's.
+    """
+
+    def __init__(self, shape: tuple[int, ...], image_count: int, stride: float) -> None:
+        self.stride = stride
         self._shape = shape[1:] if len(shape) == 4 else (1, 1, math.prod(shape))
         channels = self._shape[0]
         self.values_per_channel = image_count * math.prod(self._shape[1:])
         self._image_count, self._seen = image_count, 0
-        self._peaks = np.zeros((min(image_count, _MOST_PEAKS), 2, channels), np.float32)
+        # The largest value and the negated least one, neither below 0, as images x 2 x channels.
+        self.peaks = np.zeros((min(image_count, _MOST_PEAKS), 2, channels), np.float32)
         block_count = min(
             np.clip(_BLOCKS_PER_TENSOR // channels, *_BLOCKS_PER_CHANNEL), _BLOCKS_PER_IMAGE * image_count
         )
@@ -38,7 +44,7 @@ class ChannelStatistics:
 
     def add(self, tensor: Floats, random: np.random.Generator) -> None:
         tensor = tensor.reshape(self._shape)
-        peaks = self._peaks[self._seen % len(self._peaks)]
+        peaks = self.peaks[self._seen % len(self.peaks)]
         np.maximum(peaks, [tensor.max(axis=(1, 2)), -tensor.min(axis=(1, 2))], out=peaks)
         start, end = (self._blocks.shape[2] * (self._seen + step) // self._image_count for step in (0, 1))
         rows, columns = (
@@ -50,10 +56,17 @@ class ChannelStatistics:
         self._blocks[:, :, start:end] = tensor[:, rows, columns]
         self._seen += 1
 
-    def least_steps(self, above: int, below: int) -> Floats:
-        """Return the least step for each image and channel, with this many steps above and below zero."""
-        steps: Floats = np.maximum(self._peaks[:, 0] / above, self._peaks[:, 1] / below)
-        return steps
+    def tails(self) -> tuple[Floats, Floats]:
+        """Return the sampled values in bins that narrow towards both ends, and each bin's share of them.
+
+        The values are bins x 2 x channels: the upper half, and the negated lower half.
+        """
+        values = np.sort(self._blocks.reshape(len(self._blocks), -1))
+        half = values.shape[1] // 2
+        edges = np.r_[0, np.unique(np.geomspace(1, half, _TAIL_BINS).round().astype(int))]
+        sums = np.add.reduceat(np.stack([values[:, : -half - 1 : -1], -values[:, :half]]), edges[:-1], axis=2)
+        counts = np.diff(edges).astype(np.float32)
+        return (sums / counts).transpose(2, 0, 1), counts / values.shape[1]
 
     def mean_error(self, steps: Floats) -> Floats:
         """Return each channel's mean error when it is rounded to its one of `steps`."""
@@ -82,8 +95,11 @@ class Activations:
         self, graph: Graph, groups: Sequence[ScaleGroup], images: Iterable[Floats], count: int
     ) -> None:
         self.histograms = {group: Histogram() for group in groups}
+        width = graph.shape(graph.input)[-1]
         self.channels = {
-            name: ChannelStatistics(graph.shape(name), count) for group in groups for name in group.sources
+            name: ChannelStatistics(graph.shape(name), count, width / graph.shape(name)[-1])
+            for group in groups
+            for name in group.sources
         }
         run, random = Subgraph(graph, self.channels), np.random.default_rng(0)
         for image in images:

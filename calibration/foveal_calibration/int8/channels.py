@@ -67,44 +67,22 @@ class Channels:
 
     def _pass_on(self, node: NodeProto) -> bool:
         """Give the node's outputs their ids and return True, if it works with gains on its inputs."""
-        kind, inputs = node.op_type, [self._ids[name] for name in self._graph.activation_inputs(node)]
-        widths = [self._graph.shape(name)[1] for name in node.output]
-        keeps_channels = all(len(ids) == width for ids in inputs for width in widths)
+        inputs = [self._ids[name] for name in self._graph.activation_inputs(node)]
+        outputs: list[Array] | None
         if is_plain_convolution(self._graph, node):
             outputs = [self._new_ids(node.output[0])]
             first = self._first_use.setdefault(node.input[1], node)
             if first is not node:  # Shared weights stay shared.
                 self._join(self._ids[first.input[0]], inputs[0])
                 self._join(self._ids[first.output[0]], outputs[0])
-        elif kind == "Add" and len(inputs) == 2 and keeps_channels:
+        elif node.op_type == "Add" and len(inputs) == 2 and _keeps_channels(self._graph, node):
             self._join(*inputs)
             outputs = inputs[:1]
-        elif kind == "Concat" and len(inputs) == len(node.input) and attribute(node, "axis", 0) in (1, -3):
-            outputs = [np.concatenate(inputs)]
-        elif kind == "Split" and attribute(node, "axis", 0) in (1, -3):
-            outputs = np.split(inputs[0], np.cumsum(widths)[:-1])
-        elif kind == "Slice" and len(inputs) == 1:
-            outputs = [inputs[0][self._sliced_channels(node)]]
-        elif (kind in _PASS_GAINS_ON or self._pads_with_zeros(node)) and len(inputs) == 1 and keeps_channels:
-            outputs = inputs
         else:
-            return False
-        self._ids.update(zip(node.output, outputs, strict=True))
-        return True
-
-    def _pads_with_zeros(self, node: NodeProto) -> bool:
-        fills = (self._graph.constants.get(name, 1) for name in node.input[2:3] if name)
-        return node.op_type == "Pad" and not any(fills)
-
-    def _sliced_channels(self, node: NodeProto) -> slice:
-        given: list[list[int]] = [
-            self._graph.constants[name].tolist() if name else [] for name in node.input[1:]
-        ]
-        starts, ends, axes, steps = [*given, [], []][:4]
-        for index, axis in enumerate(axes or range(len(starts))):
-            if axis in (1, -3):
-                return slice(starts[index], ends[index], steps[index] if steps else 1)
-        return slice(None)
+            outputs = follow_channels(self._graph, node, inputs)
+        if outputs:
+            self._ids.update(zip(node.output, outputs, strict=True))
+        return bool(outputs)
 
     def _new_ids(self, name: str) -> Array:
         ids = len(self._joined_to) + np.arange(self._graph.shape(name)[1])
@@ -123,6 +101,40 @@ class Channels:
         while self._joined_to[channel] != channel:
             channel = self._joined_to[channel]
         return channel
+
+
+def follow_channels(graph: Graph, node: NodeProto, inputs: list[Array]) -> list[Array] | None:
+    """Carry a label for each channel from a node's inputs to its outputs, or return `None` if that fails.
+
+    It fails unless the node keeps the channels apart, and passes a gain on.
+    """
+    kind, along_channels = node.op_type, attribute(node, "axis", 0) in (1, -3)
+    if kind == "Concat" and len(inputs) == len(node.input) and along_channels:
+        return [np.concatenate(inputs)]
+    if kind == "Split" and along_channels:
+        return np.split(inputs[0], np.cumsum([graph.shape(name)[1] for name in node.output])[:-1])
+    if kind == "Slice" and len(inputs) == 1:
+        return [inputs[0][_sliced_channels(graph, node)]]
+    passes_gains = kind in _PASS_GAINS_ON or _pads_with_zeros(graph, node)
+    return inputs if passes_gains and len(inputs) == 1 and _keeps_channels(graph, node) else None
+
+
+def _keeps_channels(graph: Graph, node: NodeProto) -> bool:
+    return len({graph.shape(name)[1] for name in (*graph.activation_inputs(node), *node.output)}) == 1
+
+
+def _pads_with_zeros(graph: Graph, node: NodeProto) -> bool:
+    fills = (graph.constants.get(name, 1) for name in node.input[2:3] if name)
+    return node.op_type == "Pad" and not any(fills)
+
+
+def _sliced_channels(graph: Graph, node: NodeProto) -> slice:
+    given: list[list[int]] = [graph.constants[name].tolist() if name else [] for name in node.input[1:]]
+    starts, ends, axes, steps = [*given, [], []][:4]
+    for index, axis in enumerate(axes or range(len(starts))):
+        if axis in (1, -3):
+            return slice(starts[index], ends[index], steps[index] if steps else 1)
+    return slice(None)
 
 
 def insert_after(graph: Graph, node: NodeProto, name: str, operator: str, operand: Floats) -> None:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import numpy as np
 from onnx import NodeProto
 
+from foveal.arrays import Array
 from foveal_export.graph.cost import work_of
 from foveal_export.graph.graph import Graph, attribute
 
@@ -81,6 +83,12 @@ def is_plain_convolution(graph: Graph, node: NodeProto) -> bool:
         and len(graph.shape(node.input[1])) == 4
         and graph.activation_inputs(node) == node.input[:1]
     )
+
+
+def add_to_bias(graph: Graph, node: NodeProto, change: Array) -> None:
+    """Give a convolution a bias of its own, which is larger by `change`."""
+    bias = change + (graph.constants[node.input[2]] if any(node.input[2:]) else 0)
+    node.input[2:] = [graph.set_constant(f"{node.output[0]}/own_bias", bias.astype(np.float32))]
 
 
 def _is_narrow(weights: tuple[int, ...], groups: int, *, is_first: bool) -> bool:

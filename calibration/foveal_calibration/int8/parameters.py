@@ -26,7 +26,7 @@ class Weights:
 
     values: Floats
     scales: Floats
-    bias: Floats
+    bias_correction: Floats
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ def fit_weights(
     weights = {}
     for layer, node in nodes.items():
         values, weight_scales = rounded[node.input[1]]
-        bias = mean_output(original[node.input[1]], means[layer][0], layer.groups)
-        bias -= mean_output(values, means[layer][1], layer.groups)
-        if any(node.input[2:]):
-            bias += graph.constants[node.input[2]]
-        weights[layer] = Weights(values, weight_scales, bias.astype(np.float32))
+        correction = mean_output(original[node.input[1]], means[layer][0], layer.groups)
+        correction -= mean_output(values, means[layer][1], layer.groups)
+        weights[layer] = Weights(values, weight_scales, correction.astype(np.float32))
     return Parameters(scales, weights)

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import helper
 
 from foveal.arrays import Floats
+from foveal_calibration.int8.layers import add_to_bias
 from foveal_calibration.int8.parameters import Parameters
 from foveal_calibration.int8.placement import Unit
 from foveal_export.graph.graph import Graph
@@ -25,14 +26,14 @@ def with_qdq(source: Graph, units: Sequence[Unit], parameters: Parameters) -> Gr
         if fitted := weights.get(node.output[0]):
             if (name := f"{node.input[1]}/rounded") not in dequantised:  # Shared weights stay shared.
                 dequantised[name] = append_qdq(graph, graph.set_constant(name, fitted.values), fitted.scales)
-            bias = graph.set_constant(f"{node.output[0]}/corrected_bias", fitted.bias)
-            node.input[1:] = [dequantised[name], bias]
+            node.input[1] = dequantised[name]
+            add_to_bias(graph, node, fitted.bias_correction)
         graph.nodes.append(node)
         dequantised |= {name: append_qdq(graph, name, scales[name]) for name in node.output if name in scales}
     return graph
 
 
-def append_qdq(graph: Graph, name: str, scale: Floats, axis: int = 0, zero_point: int = 0) -> str:
+def append_qdq(graph: Graph, name: str, scale: Floats, axis: int = 0, zero_point: Floats | int = 0) -> str:
     """Quantise and dequantise a tensor, and return the result's name."""
     # The input's name holds the spec's digest, which no other name should carry.
     stem = "input" if name == graph.input else name

@@ -4,20 +4,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from foveal.arrays import Floats
+from foveal.arrays import Array, Floats
 from foveal_calibration.int8.activations import Activations
 from foveal_calibration.int8.channels import FIXED, Channels
-from foveal_calibration.int8.equalising import Caution, GainSearch
+from foveal_calibration.int8.equalising import GainSearch
 from foveal_calibration.int8.placement import Unit, groups_of
 from foveal_calibration.int8.qdq import append_qdq
 from foveal_calibration.int8.ranges import Ranges, Scales
-from foveal_calibration.int8.shifting import add_shifts, can_shift
+from foveal_calibration.int8.shifting import add_shifts, shiftable_channels
 from foveal_calibration.options import Method
 from foveal_export.graph.graph import Graph
 
 _WIDENINGS = (1, 1.3, 1.7)
-_CAUTIONS = (Caution(4, 0.6), Caution(4, 0.8), Caution(16, 0.8))  # The first is best for most layers.
-_SHIFTS = (0, 64, 96, 112)  # In steps.
+_CAUTIONS = (2, 16)  # The first is best for most layers. Near the head, clipping can cost far more.
 
 
 class RangeChoices:
@@ -43,13 +42,13 @@ class RangeChoices:
                 yield Ranges(last := scales)
 
     def equalised(self, units: Sequence[Unit]) -> Iterator[Ranges]:
-        """Yield ranges with gains, and with the best shift that the units allow, if they can have gains."""
+        """Yield ranges with gains and shifts, if the units can have gains."""
         if self._can_equalise(units):
-            groups, statistics = groups_of(units), self._activations.channels
-            shifts = _SHIFTS if all(can_shift(self._graph, group) for group in groups) else [0]
-            searches = [GainSearch(groups, self._channels.ids, statistics, shift) for shift in shifts]
-            for caution in _CAUTIONS:
-                yield min((search.best(caution) for search in searches), key=lambda found: found[0])[1]
+            groups, shiftable = groups_of(units), dict[str, Array]()
+            for group in groups:
+                shiftable |= shiftable_channels(self._graph, group)
+            search = GainSearch(groups, self._channels.ids, self._activations.channels, shiftable)
+            yield from map(search.best, _CAUTIONS)
 
     def untuned(self) -> Ranges:
         """Return the ranges for all units that are usually best."""
@@ -66,25 +65,25 @@ class RangeChoices:
         kept = self._channels.in_weights.copy()
         kept[list(self._ids(units))] = True
         graph = self._channels.with_gains(np.where(kept, self._gains(ranges), np.float32(1)))
-        add_shifts(
-            graph, {group: ranges.shifts[group] for group in groups_of(units) if group in ranges.shifts}
-        )
+        add_shifts(graph, groups_of(units), ranges.shifts)
         return graph
 
     def simulated(self, units: Sequence[Unit], ranges: Ranges) -> Graph:
         """Return the float graph with the units' activations rounded as these ranges would round them."""
         graph, gains = self._graph.copy(), self._gains(ranges)
         nodes, graph.nodes = graph.nodes, []
-        shifts = {name: ranges.shifts.get(group, 0) for group in groups_of(units) for name in group.sources}
+        sources = {name for group in groups_of(units) for name in group.sources}
         rounded: dict[str, str] = {}
         for node in nodes:
-            for name in sorted((shifts.keys() & node.input) - rounded.keys()):
+            for name in sorted(sources.intersection(node.input) - rounded.keys()):
                 steps = ranges.scales[name] / gains[self._channels.ids[name]]
                 correction = -self._activations.channels[name].mean_error(steps)[:, None, None]
+                zero_points = np.rint(ranges.shifts.get(name, 0 * steps) / ranges.scales[name])
                 if len(steps) == 1:
-                    steps, correction = steps.reshape(()), correction.reshape(())
-                zero_point = round(shifts[name] / float(ranges.scales[name]))
-                quantised = append_qdq(graph, name, steps, axis=1, zero_point=zero_point)
+                    steps, correction, zero_points = (
+                        each.reshape(()) for each in (steps, correction, zero_points)
+                    )
+                quantised = append_qdq(graph, name, steps, axis=1, zero_point=zero_points)
                 rounded[name] = graph.add("Add", [quantised, correction], f"{quantised}/corrected")
             node.input[:] = [rounded.get(name, name) for name in node.input]
             graph.nodes.append(node)

@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from foveal.arrays import Array, Floats
-from foveal_calibration.int8.placement import ScaleGroup
 from foveal_calibration.options import Method
 
 Scales = dict[str, Floats]
@@ -26,11 +25,11 @@ _EXACT_COUNTS = 1 << 24  # OpenCV returns counts as float32.
 
 @dataclass(frozen=True)
 class Ranges:
-    """The scale of each tensor, and any gains of channel ids and shifts of groups, which come before it."""
+    """The scale of each tensor, and any gains of channel ids and shifts of its channels, which come first."""
 
     scales: Scales = field(default_factory=dict)
     gains: dict[int, float] = field(default_factory=dict)
-    shifts: dict[ScaleGroup, float] = field(default_factory=dict)
+    shifts: dict[str, Floats] = field(default_factory=dict)
 
     def __or__(self, other: "Ranges") -> "Ranges":
         return Ranges(self.scales | other.scales, self.gains | other.gains, self.shifts | other.shifts)

@@ -36,7 +36,7 @@ def tune(
         meter.advance_to(units)
         loss, ranges = meter.best_of(units, choices.plain(units), negligible)
         if loss > negligible:
-            new_loss, new_ranges = meter.best_of(units, choices.equalised(units), 2 * negligible)
+            new_loss, new_ranges = meter.best_of(units, choices.equalised(units), negligible)
             if new_loss < loss - negligible:
                 loss, ranges = new_loss, new_ranges
         best |= ranges

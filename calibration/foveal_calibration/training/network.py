@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from foveal.build.half import is_quantised
 from foveal.errors import FovealError
-from foveal_calibration.int8.placement import moves_values
+from foveal_calibration.int8.shifting import find_shifts
 from foveal_calibration.training.operators import OPERATORS, fake_quantise
+from foveal_export.graph.graph import Graph
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _PASS_ON = ("QuantizeLinear", "DequantizeLinear", "Identity")
@@ -73,12 +74,13 @@ class GraphNetwork(nn.Module):
             for position, name in enumerate(names)
             if name not in fixed
         }
-        shifts = _shifts(graph, self._constants)
-        self._shifted = {  # For a convolution's bias: its weights, its input's shift, and their first sums.
-            names[1]: (names[0], shifts[node.input[0]], self._constants[names[0]].sum((1, 2, 3)))
-            for node, names in layers
-            if node.op_type == "Conv" and node.input[0] in shifts and names[1:]
-        }
+        shifts = find_shifts(Graph.from_model(model)) if is_quantised(model) else {}
+        # For a convolution's bias: its weights, its input's shifts, and what those first added to its output.
+        self._shifted: dict[str, tuple[str, Tensor, Tensor]] = {}
+        for node, names in layers:
+            if node.op_type == "Conv" and node.input[0] in shifts and names[1:]:
+                own = torch.tensor(shifts[node.input[0]], dtype=torch.float32, device=device)
+                self._shifted[names[1]] = names[0], own, _shift_output(self._constants[names[0]], own)
         for name in learning:
             del self._constants[name]
         self._names, self.weights = list(learning), nn.ModuleList(learning.values()).to(device)
@@ -121,8 +123,8 @@ class GraphNetwork(nn.Module):
 
     def _bias_for(self, name: str, bias: Tensor, weights: Tensor) -> Tensor:
         """Return a bias that undoes its input's shift, which would magnify every change of the weights."""
-        _, shift, first_sums = self._shifted[name]
-        return bias - shift * (weights.sum((1, 2, 3)) - first_sums)
+        _, shifts, first_output = self._shifted[name]
+        return bias - (_shift_output(weights, shifts) - first_output)
 
     def _current_weights(self) -> dict[str, Tensor]:
         return {name: weight() for name, weight in zip(self._names, self.weights, strict=True)}
@@ -154,17 +156,10 @@ def _attributes(node: NodeProto) -> dict[str, Any]:
     return given | {"num_outputs": len(node.output)} if node.op_type == "Split" else given
 
 
-def _shifts(graph: onnx.GraphProto, constants: dict[str, Tensor]) -> dict[str, float]:
-    """Return the constant that calibration added to each INT8 tensor that it shifted."""
-    quantised = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
-    shifts: dict[str, float] = {}
-    for node in graph.node:
-        if node.op_type == "Add" and node.output[0] in quantised:
-            if node.input[1] in constants and not constants[node.input[1]].ndim:
-                shifts[node.output[0]] = float(constants[node.input[1]])
-        elif node.input[0] in shifts and (node.op_type in _PASS_ON or moves_values(node)):
-            shifts |= dict.fromkeys(node.output, shifts[node.input[0]])
-    return shifts
+def _shift_output(weights: Tensor, shifts: Tensor) -> Tensor:
+    """Return what the shifts of its input's channels add to each output channel of a convolution."""
+    of_group = shifts.reshape(-1, weights.shape[1])
+    return (weights.sum((2, 3)) * of_group.repeat_interleave(len(weights) // len(of_group), 0)).sum(1)
 
 
 def _rates(graph: onnx.GraphProto) -> dict[str, float]:

@@ -203,7 +203,8 @@ def test_yolov8n_meets_the_budget_on_real_images(exported, shared, tmp_path):
     assert main(["calibrate", *map(str, words)]) == 0
     model = onnx.load(output)
     assert QuantisedGraph(model).conversions() == []
-    assert 0.5 <= Calibration.of(model).int8_share < 0.97
+    assert Calibration.of(model).int8_share > 0.9
+    assert Calibration.of(model).loss <= 0.3
     for image in sorted((shared / "coco/val").iterdir())[:60]:
         (tmp_path / image.name).symlink_to(image)
     assert main(["eval", str(source), str(output), "--images", str(tmp_path)]) == 0

@@ -54,6 +54,23 @@ def test_frozen_layers_stay_and_shared_weights_stay_shared(small):
     assert [old == new for old, new in pairs] == [True] * 6 + [False] * 16
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_change_of_weights_is_not_magnified_by_the_shifts_of_the_input(groups):
+    net, shifts = Net(4, 4), np.float32([0, -8, -16, -30])[:, None, None]
+    grid = net.constant(0.25), net.constant(0, np.int8)
+    shifted = net.op("Add", net.op("Relu", net.conv("x", 3, 4)), net.constant(shifts))
+    rounded = net.op("DequantizeLinear", net.op("QuantizeLinear", shifted, *grid), *grid)
+    joined = net.op("Concat", *net.op("Split", rounded, axis=1, outputs=2)[::-1], axis=1)
+    last = net.op("Conv", joined, net.weights(4 // groups, 4, 1), net.constant(np.zeros(4)), group=groups)
+    network, dark = GraphNetwork(net.model(last)), torch.zeros(1, 3, 4, 4)
+    before = network(dark)[last].detach()
+    with torch.no_grad():
+        network.weights[1].multiples += 1
+    np.testing.assert_allclose(network(dark)[last].detach(), before, atol=1e-4)
+    (written,) = open_session(network.to_model().SerializeToString()).run(None, {"x": dark.numpy()})
+    np.testing.assert_allclose(written, before, atol=1e-4)
+
+
 def test_an_unknown_operator_is_refused_by_name():
     net = Net()
     with pytest.raises(FovealError, match="cannot train through Erf"):

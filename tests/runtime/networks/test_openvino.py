@@ -237,6 +237,28 @@ def test_zero_points_are_small_and_hold_the_least_values(int8):
     assert "Slice" not in {node.op_type for node in graph.node}
 
 
+def test_shifted_channels_get_their_own_zero_points_and_stay_in_integers_without_vnni():
+    from foveal.networks.openvino.lowering import lower
+
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        shifted (float[1, 3, 4, 4] x) => (float[1, 3, 4, 4] y)
+        <float scale = {0.5}, int8 zero = {0}, float[3, 1, 1] shifts = {0, -32, -60}> {
+            positive = Relu(x)
+            lowered = Add(positive, shifts)
+            q = QuantizeLinear(lowered, scale, zero)
+            y = DequantizeLinear(q, scale, zero)
+        }""")
+    images = {"x": np.random.default_rng(0).uniform(-9, 63, (1, 3, 4, 4)).astype(np.float32)}
+    expected = open_session(model.SerializeToString()).run(None, images)
+    graph = lower(model, plain_input(4, 4), has_vnni=False).graph
+    (name,) = (node.input[2] for node in graph.node if node.op_type == "QuantizeLinear")
+    assert [numpy_helper.to_array(each).tolist() for each in graph.initializer if each.name == name] == [
+        [0, 64, 120]
+    ]
+    np.testing.assert_array_equal(open_session(model.SerializeToString()).run(None, images), expected)
+
+
 def test_splitting_convolutions_changes_no_value(fp32):
     from foveal.networks.openvino.slices import SplitSlicedConvolutions
 

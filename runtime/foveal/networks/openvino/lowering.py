@@ -10,10 +10,10 @@ from collections import defaultdict
 
 import numpy as np
 import onnx
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from foveal.arrays import Array
-from foveal.networks.openvino.editing import attribute
+from foveal.networks.openvino.editing import Rewrite, attribute
 from foveal.networks.openvino.padding import PadWithZeroPoints
 from foveal.networks.openvino.slices import SplitSlicedConvolutions
 from foveal.spec import Input
@@ -28,37 +28,52 @@ _KEEP_THE_LEAST = ("AveragePool", "GlobalAveragePool", "Pad", "Resize", "Quantiz
 
 def lower(model: onnx.ModelProto, target: Input, *, has_vnni: bool) -> onnx.ModelProto:
     """Rewrite `model` and return it. Without VNNI, layers that need a large zero point stay in float."""
-    graph = model.graph
-    scales, least = _activation_scales(graph), least_values(graph, target)
-    # Tensors of one scale meet in a Concat, which stays in integers only if they share the zero point too.
-    zero_points: dict[float, int] = defaultdict(int)
-    for node in graph.node:
-        if scale := scales.get(node.output[0]):
-            zero_points[scale] = max(
-                zero_points[scale], math.ceil(min(-least[node.input[0]] / scale, _MIDDLE))
-            )
-    graph.initializer.extend(
-        numpy_helper.from_array(np.array(point, np.uint8), f"zero point {point}")
-        for point in set(zero_points.values())
-    )
-
-    needless = _repeated_quantisers(graph, scales)
-    if not has_vnni:
-        shifts = _shifts(graph, scales)
-        needless |= {
-            name
-            for name, scale in scales.items()
-            if zero_points[scale] + shifts[scale] > _LARGEST_ZERO_POINT_WITHOUT_VNNI
-        }
-    for node in graph.node:
-        quantised = node.input[0] if node.op_type == "DequantizeLinear" else node.output[0]
-        if quantised in needless:
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
-        elif quantised in scales:
-            node.input[2:] = [f"zero point {zero_points[scales[quantised]]}"]
-    SplitSlicedConvolutions(graph).apply()
-    PadWithZeroPoints(graph).apply()
+    SplitSlicedConvolutions(model.graph).apply()
+    _MakeUnsigned(model.graph, target, _MIDDLE if has_vnni else _LARGEST_ZERO_POINT_WITHOUT_VNNI).apply()
+    PadWithZeroPoints(model.graph).apply()
     return model
+
+
+class _MakeUnsigned(Rewrite):
+    """Gives activations a uint8 zero point, or leaves them in float if they need more than `most_room`.
+
+    Calibration may shift channels down. Their zero point is larger by as much, so that they stay small too.
+    """
+
+    def __init__(self, graph: onnx.GraphProto, target: Input, most_room: int) -> None:
+        super().__init__(graph)
+        self._scales, least = _activation_scales(graph), least_values(graph, target)
+        self._needless = _repeated_quantisers(graph, self._scales)
+        self._shifts: dict[str, Array] = {}
+        # The steps below zero, for each scale. Tensors of one scale meet in a Concat, so they share these.
+        self._room: dict[float, int] = defaultdict(int)
+        for name in self._scales.keys() - self._needless:
+            source, scale = self.writers[name].input[0], self._scales[name]
+            if (node := self.writers.get(source)) and self._is_shift(node):
+                source, self._shifts[name] = node.input[0], -self.constants[node.input[1]].ravel() / scale
+            self._room[scale] = max(self._room[scale], math.ceil(min(-least[source] / scale, _MIDDLE)))
+        self._needless |= {name for name, scale in self._scales.items() if self._room[scale] > most_room}
+
+    def add(self, node: NodeProto) -> None:
+        name = node.input[0] if node.op_type == "DequantizeLinear" else node.output[0]
+        if name in self._needless:
+            node = helper.make_node("Identity", node.input[:1], node.output)
+        elif name in self._scales:
+            points = np.rint(self._room[self._scales[name]] + self._shifts.get(name, np.zeros(1)))
+            points = np.minimum(points, _MIDDLE).astype(np.uint8)
+            if points.min() == points.max():
+                grid = [node.input[1], self.constant(f"zero point {points[0]}", np.array(points[0]))]
+            else:
+                scales = np.full(points.shape, self.constants[node.input[1]])
+                grid = [self.constant(f"{name}/scales", scales), self.constant(f"{name}/zero points", points)]
+            node = helper.make_node(node.op_type, [node.input[0], *grid], node.output, node.name, axis=1)
+        self.nodes.append(node)
+
+    def _is_shift(self, node: NodeProto) -> bool:
+        shifts = self.constants.get(node.input[1]) if node.op_type == "Add" else None
+        if shifts is None or shifts.shape not in ((), (shifts.size, 1, 1)):
+            return False
+        return bool(shifts.max() <= 0)
 
 
 def _activation_scales(graph: onnx.GraphProto) -> dict[str, float]:
@@ -72,18 +87,6 @@ def _activation_scales(graph: onnx.GraphProto) -> dict[str, float]:
             if not scale.ndim and zero_point.dtype == np.int8 and not zero_point:
                 scales[node.output[0]] = float(scale)
     return scales
-
-
-def _shifts(graph: onnx.GraphProto, scales: dict[str, float]) -> dict[float, float]:
-    """Return, for each scale, the steps that an Add before its quantisers moves the values by."""
-    constants, writers = _gains_and_shifts(graph), {node.output[0]: node for node in graph.node}
-    shifts: dict[float, float] = {}
-    for name, scale in scales.items():
-        source = writers.get(writers[name].input[0], NodeProto())
-        if source.op_type not in ("Concat", "Resize", *_PICKERS):
-            shift = np.max(constants.get(source.input[1], 0)) / scale if source.op_type == "Add" else 0
-            shifts[scale] = max(shifts.get(scale, -math.inf), shift)
-    return defaultdict(float, shifts)
 
 
 def _gains_and_shifts(graph: onnx.GraphProto) -> dict[str, Array]:

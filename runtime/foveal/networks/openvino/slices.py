@@ -47,12 +47,13 @@ class SplitSlicedConvolutions(Rewrite):
 
     def _can_split(self, name: str) -> bool:
         """Return whether the tensor comes from a convolution, by steps that keep its channels apart."""
-        if (node := self.writers.get(name)) is None:  # It may be a gain for each channel.
+        if (node := self.writers.get(name)) is None:  # It may be a gain or a shift for each channel.
             return name in self.constants and self.constants[name].shape[1:] == (1, 1)
         if node.op_type == "Conv":
             return attribute(node, "group").i <= 1 and all(map(self._is_weight, filter(None, node.input[1:])))
         values = node.input[:1] if node.op_type in _QUANTISERS else node.input
-        return node.op_type in _CHANNEL_BY_CHANNEL and all(map(self._can_split, values))
+        is_shift = node.op_type == "Add" and node.input[1] in self.constants
+        return (is_shift or node.op_type in _CHANNEL_BY_CHANNEL) and all(map(self._can_split, values))
 
     def _is_weight(self, name: str) -> bool:
         node = self.writers.get(name)
