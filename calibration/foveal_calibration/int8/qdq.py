@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import helper
+from onnx import ModelProto, helper
 
 from foveal.arrays import Floats
 from foveal_calibration.int8.layers import add_to_bias
@@ -30,6 +30,18 @@ def with_qdq(source: Graph, units: Sequence[Unit], parameters: Parameters) -> Gr
             add_to_bias(graph, node, fitted.bias_correction)
         graph.nodes.append(node)
         dequantised |= {name: append_qdq(graph, name, scales[name]) for name in node.output if name in scales}
+    return graph
+
+
+def read_with_qdq(model: ModelProto) -> Graph:
+    """Return a quantised model's graph, in which the weights' Q/DQ nodes are not folded away."""
+    empty = ModelProto()
+    empty.CopyFrom(model)
+    del empty.graph.node[:]
+    graph = Graph.from_model(empty)
+    for node in model.graph.node:
+        graph.infer(node)
+        graph.nodes.append(node)
     return graph
 
 

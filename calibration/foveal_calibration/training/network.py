@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from foveal.build.half import is_quantised
 from foveal.errors import FovealError
+from foveal_calibration.int8.qdq import read_with_qdq
 from foveal_calibration.int8.shifting import find_shifts
 from foveal_calibration.training.operators import OPERATORS, fake_quantise
-from foveal_export.graph.graph import Graph
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _PASS_ON = ("QuantizeLinear", "DequantizeLinear", "Identity")
@@ -74,7 +74,7 @@ class GraphNetwork(nn.Module):
             for position, name in enumerate(names)
             if name not in fixed
         }
-        shifts = find_shifts(Graph.from_model(model)) if is_quantised(model) else {}
+        shifts = find_shifts(read_with_qdq(model)) if is_quantised(model) else {}
         # For a convolution's bias: its weights, its input's shifts, and what those first added to its output.
         self._shifted: dict[str, tuple[str, Tensor, Tensor]] = {}
         for node, names in layers:
