@@ -19,7 +19,7 @@ from foveal.files import SPEC_SUFFIX
 from foveal.frames import Frame
 from foveal.networks.backends import BACKENDS
 from foveal_calibration.cli import calibrate, evaluate
-from foveal_calibration.datasets.images import Images, check_disjoint, open_images
+from foveal_calibration.datasets.images import Images, apart_from, open_images
 from foveal_calibration.evaluation.table import as_text
 from foveal_calibration.int8.pipeline import read_inputs
 from foveal_calibration.options import CalibrationOptions, given_options
@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
     images, labels = read_inputs(arguments.images, options)
     with open_images(images) as captures:
         frames = [capture.frame for capture in islice(captures, _TIMED_FRAMES)]
-    if val := list(labels.images) if labels else options.val:
-        check_disjoint(images, val)
+    val = list(labels.images) if labels else options.val
+    for_calibration = apart_from(val, images) if val else images
     with open_images(val or images) as captures:
         if captures.live:
             raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
@@ -78,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
     export(arguments.checkpoint, models["float"], batch=arguments.batch, **source)
     for path in outdated:  # A step that fails or is skipped must not leave another model's file in its place.
         path.unlink(missing_ok=True)
-    if quantised := _calibrated(models["float"], images, options):
+    if quantised := _calibrated(models["float"], for_calibration, options):
         models["int8"] = quantised
     has_engines = has_gpu() and installed_module() is not None
     if has_engines:

@@ -11,7 +11,7 @@ from foveal.files import StrPath, write_whole
 from foveal.files.cache import cache_scratch
 from foveal.spec.onnx_files import spec_of
 from foveal_calibration.datasets.image_sets import ImageSet
-from foveal_calibration.datasets.images import Images, check_disjoint
+from foveal_calibration.datasets.images import Images, apart_from
 from foveal_calibration.datasets.labels import Labels, images_or_split, read_labels
 from foveal_calibration.datasets.names import check_spellings
 from foveal_calibration.datasets.samples import collect_samples
@@ -68,7 +68,7 @@ def quantise_model(
 ) -> tuple[onnx.ModelProto, Calibration]:
     """Return the INT8 model, and the record of its calibration, which the model holds too."""
     if val := list(labels.images) if labels else options.val:
-        check_disjoint(images, val)
+        images = apart_from(val, images)
     spec = spec_of(source)
     if labels and spec.extras:
         # The labels' boxes would pass a model whose keypoints, masks or angles are lost.

@@ -109,6 +109,14 @@ def test_the_judging_images_may_not_be_the_calibration_images(calibrate, scenes)
     assert "in both --images and --val" in calibrate("--val", scenes)
 
 
+def test_copies_of_the_judging_images_are_left_out_of_calibration(calibrate, tmp_path):
+    write_scenes(tmp_path / "val", range(45, 90))
+    assert Calibration.of(calibrate("--val", tmp_path / "val")).calibration_images == 45
+    (tmp_path / "m.int8.onnx").unlink()
+    write_scenes(tmp_path / "copies", range(48))
+    assert "are copies of validation images" in calibrate("--val", tmp_path / "copies")
+
+
 def test_a_video_calibrates(calibrate, tmp_path):
     with av.open(tmp_path / "clip.mp4", "w") as video:
         stream = video.add_stream("libx264", 30, width=128, height=64, options={"crf": "8"})
