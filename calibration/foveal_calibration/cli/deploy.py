@@ -19,7 +19,7 @@ from foveal.files import SPEC_SUFFIX
 from foveal.frames import Frame
 from foveal.networks.backends import BACKENDS
 from foveal_calibration.cli import calibrate, evaluate
-from foveal_calibration.datasets.images import Images, apart_from, open_images
+from foveal_calibration.datasets.images import Images, apart_from, open_images, open_recorded
 from foveal_calibration.evaluation.table import as_text
 from foveal_calibration.int8.pipeline import read_inputs
 from foveal_calibration.options import CalibrationOptions, given_options
@@ -58,9 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         frames = [capture.frame for capture in islice(captures, _TIMED_FRAMES)]
     val = list(labels.images) if labels else options.val
     for_calibration = apart_from(val, images) if val else images
-    with open_images(val or images) as captures:
-        if captures.live:
-            raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
+    open_recorded(val or images).close()  # What the report will read.
     folder.mkdir(parents=True, exist_ok=True)
     models = {"float": folder / _FLOAT_MODEL}
     # The later steps would refuse these only after an earlier deployment has been replaced.

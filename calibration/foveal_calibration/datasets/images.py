@@ -64,3 +64,12 @@ def _digest(path: Path) -> bytes:
 
 def open_images(images: Images) -> Source:
     return ImageSource(images) if isinstance(images, list) else open_source(images)
+
+
+def open_recorded(images: Images) -> Source:
+    """Open images that will be read to their end. Refuse a camera."""
+    source = open_images(images)
+    if source.live:
+        source.close()
+        raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
+    return source

@@ -12,7 +12,7 @@ from foveal.files import StrPath, write_whole
 from foveal.results import printable
 from foveal.sources import DamagedSourceError
 from foveal.sources.address import redact
-from foveal_calibration.datasets.images import Images, open_images
+from foveal_calibration.datasets.images import Images, open_recorded
 from foveal_calibration.datasets.labels import images_or_split, read_labels
 from foveal_calibration.evaluation.models import Model, model_files, open_models
 from foveal_calibration.evaluation.report import render_report
@@ -60,9 +60,7 @@ def evaluate(
         task = opened[0].detector.spec.task
         known = read_labels(labels, chosen, task) if labels else None
         check_outputs([json, html], [known.inputs if known else None])
-        frames = stack.enter_context(open_images(list(known.images) if known else chosen))
-        if frames.live:
-            raise FovealError("A camera never ends. Record it, and give the video or a folder of its frames.")
+        frames = stack.enter_context(open_recorded(list(known.images) if known else chosen))
         tally = Tally(opened, known, confidence, Path(_place_of(chosen)))
         try:
             for capture in progress(frames, "Detecting", frames.length):
